@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+# Bytecode is compiled here because an interpreter that may not write it starts three times slower.
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q hdcli
+	touch $@
+
+.venv/dev-installed: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/hd pca sample_data/khan.csv --out-dir demo/pca
+	$(BIN)/hd mmd-test sample_data/khan.csv sample_data/khan_test.csv --out-dir demo/mmd-test
+	$(BIN)/hd fdr sample_data/khan_pvalues.csv --out-dir demo/fdr
+	$(BIN)/hd lasso sample_data/khan.csv --target g0001 --out-dir demo/lasso
+	$(BIN)/hd shrink sample_data/batting.csv --estimate average --se se --out-dir demo/shrink
+
+test: .venv/dev-installed
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# JOBS='pca-* fdr' runs only those.
+bench: .venv/dev-installed
+	benchmarks/install-peers
+	$(BIN)/python -m compileall -q hdcli
+	set -f; $(BIN)/python -m benchmarks $(JOBS)

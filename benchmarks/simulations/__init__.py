@@ -1,0 +1,1 @@
+"""Error rates and power by simulation. Each module runs with `python -m` and prints a table."""

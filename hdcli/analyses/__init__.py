@@ -1,0 +1,1 @@
+"""One function per command: data and options in, a `Result` out."""

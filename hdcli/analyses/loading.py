@@ -1,0 +1,100 @@
+"""From an input to a matrix that is safe to analyse: the way in for every command that takes a matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from hdcli.analyses.missing import Gaps, settle_missing
+from hdcli.analyses.plausibility import matrix_notices
+from hdcli.analyses.result import Input
+from hdcli.core.moments import Moments
+from hdcli.core.preparation import Recipe
+from hdcli.core.workers import Workers
+from hdcli.errors import InputError, counted, listed, quoted
+from hdcli.options.reading import MatrixOptions
+from hdcli.tables.formats import Data
+from hdcli.tables.matrix import Matrix
+from hdcli.tables.read_matrix import read_matrix
+
+# Squares and their sums must stay finite.
+_LARGEST_SQUARE = 1e290
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dataset:
+    """A matrix after its transform and any dropping. Filling and --top-variable are left to `recipe`."""
+
+    matrix: Matrix
+    moments: Moments  # of the matrix's observed cells
+    input: Input
+    notices: tuple[str, ...]
+    reading: MatrixOptions
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool((self.moments.count < self.matrix.shape[0]).any())
+
+    def recipe(self, *, center: bool = False, scale: bool = False, ddof: int = 1) -> Recipe:
+        policy = self.reading.missing
+        fill: Literal["mean", "median"] | None = policy if policy == "mean" or policy == "median" else None
+        return Recipe(
+            fill=fill, top_variable=self.reading.top_variable, center=center, scale=scale, ddof=ddof
+        )
+
+
+def load(
+    data: Data, reading: MatrixOptions, workers: Workers, *, gaps: Gaps, named: Sequence[str | None] = ()
+) -> Dataset:
+    """Read and settle one input. `named` are the columns that options name: labels, never features."""
+    wanted = [name for name in named if name is not None]
+    return settle(
+        read_matrix(data, reading, workers, named=wanted), reading, workers, gaps=gaps, named=wanted
+    )
+
+
+def settle(
+    matrix: Matrix, reading: MatrixOptions, workers: Workers, *, gaps: Gaps, named: Sequence[str] = ()
+) -> Dataset:
+    """Stop on a doubtful reading, apply --missing, and look for signs of a misread."""
+    if matrix.doubts:
+        raise InputError(matrix.doubts[0])
+    matrix, moments, n_missing = settle_missing(matrix, reading.missing, gaps, named, workers)
+    overflowing = ~(moments.squares < _LARGEST_SQUARE) | ~(np.abs(moments.mean) < _LARGEST_SQUARE**0.5)
+    if overflowing.any():
+        column = quoted(matrix.features[overflowing][0])
+        raise InputError(f"{matrix.name}, column {column}: values above 1e140 are too large; rescale them")
+    return Dataset(
+        matrix=matrix,
+        moments=moments,
+        input=_described(matrix, n_missing, reading),
+        notices=(*matrix.notices, *matrix_notices(matrix, moments, reading, workers)),
+        reading=reading,
+    )
+
+
+def _described(matrix: Matrix, n_missing: int, reading: MatrixOptions) -> Input:
+    n, p = matrix.shape
+    ids = f" ({listed(matrix.ids[:2])}{', ..' if n > 2 else ''})" if matrix.has_ids else ""
+    clauses = [f"{counted(n, 'sample')}{ids} x {counted(p, 'feature')}"]
+    if matrix.transposed:
+        clauses.append("samples in columns")
+    if matrix.labels:
+        clauses.append(f"labels {listed(matrix.labels, 3)}")
+    if reading.transform:
+        clauses.append(reading.transform)
+    if n_missing:
+        clauses.append(f"{counted(n_missing, 'cell')} missing")
+    if reading.top_variable and reading.top_variable < p:
+        clauses.append(f"the {reading.top_variable:,} most variable kept")
+    facts = {
+        "name": matrix.name,
+        "n_samples": n,
+        "n_features": p,
+        "n_missing": n_missing,
+        "id_column": matrix.id_name if matrix.has_ids else None,
+        "labels": list(matrix.labels),
+        "transposed": matrix.transposed,
+    }
+    return Input(f"Read {matrix.name}: {'; '.join(clauses)}", facts)

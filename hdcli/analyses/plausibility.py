@@ -1,0 +1,98 @@
+"""Checks for data that was probably misread or does not suit the method. Each gives notices."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hdcli.core.arrays import Floats
+from hdcli.core.blocks import ALL, Source, long_side_blocks
+from hdcli.core.moments import Moments
+from hdcli.core.workers import Workers
+from hdcli.errors import counted, listed, quoted
+from hdcli.options.reading import MatrixOptions
+from hdcli.tables.matrix import Matrix
+from hdcli.tables.names import repeated
+
+# Checks that need no exact answer look at this many rows and columns.
+_GLANCE = 1000
+_DOMINANT_SHARE = 0.8
+
+
+def matrix_notices(
+    matrix: Matrix, moments: Moments, reading: MatrixOptions, workers: Workers
+) -> Iterator[str]:
+    """The checks that suit every matrix."""
+    if matrix.has_ids and (ids := repeated(matrix.ids)):
+        yield f"Ids repeat, and every row is kept: {listed(ids)}"
+    if features := repeated(matrix.features):
+        yield f"Feature names repeat, and each is kept: {listed(features)}"
+    if matrix.shape[0] < 2:
+        return
+    constant = moments.constant & (moments.count > 0)
+    if constant.any():
+        yield f"{counted(constant.sum(), 'constant feature')}: {listed(matrix.features[constant])}"
+    if not constant.all():
+        yield from _dominance(matrix, moments, workers)
+    if reading.transform is None and _looks_like_counts(_glance(matrix.source)):
+        yield "The values look like raw counts, in which the largest features dominate; see --transform logcpm"
+
+
+def serial_dependence(matrix: Matrix) -> Iterator[str]:
+    """For methods that assume independent rows. Sorted groups also trip it, so pass one group at a time."""
+    block = _glance(matrix.source)
+    block = block[:, ~np.isnan(block).any(axis=0)]
+    n = len(block)
+    if n < 6 or not block.size:
+        return
+    squares = ((block - block.mean(axis=0)) ** 2).sum(axis=0)
+    varying = np.ptp(block, axis=0) > 0
+    if varying.any():
+        # One minus half of von Neumann's ratio: about N(0, 1/n) for independent rows, near 1 for a trend.
+        correlation = np.median(
+            1 - (np.diff(block, axis=0) ** 2).sum(axis=0)[varying] / (2 * squares[varying])
+        )
+        if correlation > min(0.8, max(0.3, 3 / np.sqrt(n))):
+            yield (
+                f"Each row of {matrix.name} resembles the one before (lag-1 correlation {correlation:.2f}), "
+                "but rows should be independent. For price levels, use --transform returns"
+            )
+
+
+def _dominance(matrix: Matrix, moments: Moments, workers: Workers) -> Iterator[str]:
+    n, p = matrix.shape
+    total = moments.squares.sum()
+    column = int(moments.squares.argmax())
+    share = moments.squares[column] / total
+    if p > 2 and share > _DOMINANT_SHARE:
+        yield (
+            f"Feature {quoted(matrix.features[column])} holds {share:.0%} of the variance; "
+            "if it is not a measurement like the others, --exclude it"
+        )
+    elif n > 4 and p > 2:
+        squares = _row_squares(matrix.source, moments.mean, workers)
+        row = int(squares.argmax())
+        share = squares[row] * n / (n - 1) / total  # what the total would lose without the row
+        if share > _DOMINANT_SHARE:
+            yield f"{matrix.place(row)} holds {share:.0%} of the variance; if it is no sample, see --where"
+
+
+def _row_squares(source: Source, mean: Floats, workers: Workers) -> Floats:
+    def block_squares(where: tuple[slice, slice]) -> Floats:
+        deviations = source.read(*where) - mean[where[1]]
+        squares = np.einsum("ij,ij->i", deviations, deviations)
+        return np.nansum(deviations**2, axis=1) if np.isnan(squares).any() else squares
+
+    parts = workers.map(block_squares, blocks := long_side_blocks(source))
+    return sum(parts, np.zeros(source.shape[0])) if blocks[0][0] == ALL else np.concatenate(list(parts))
+
+
+def _glance(source: Source) -> Floats:
+    return source.read(slice(0, min(_GLANCE, source.shape[0])), slice(0, min(_GLANCE // 4, source.shape[1])))
+
+
+def _looks_like_counts(block: Floats) -> bool:
+    """Whole, non-negative and with a long right tail."""
+    values = block[~np.isnan(block)]
+    if not values.size or values.min() < 0 or values.max() < 100 or (values != np.rint(values)).any():
+        return False
+    return bool(values.max() > 20 * np.median(values))

@@ -1,0 +1,1 @@
+"""The command line: options in, an analysis called, its result handed over."""

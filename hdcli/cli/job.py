@@ -1,0 +1,127 @@
+"""One run of a command: check the destinations, analyse, write, report."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from hdcli.errors import InputError, printable
+from hdcli.limits import usable_cpus, usable_memory
+from hdcli.options.base import Options
+from hdcli.options.running import FigureOptions, OutputOptions, RunOptions
+from hdcli.tables.destinations import Destinations, check_destinations
+
+if TYPE_CHECKING:
+    from hdcli.analyses.result import Result
+    from hdcli.core.workers import Workers
+
+GATE_FAILED = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    arguments: list[str]
+    options: list[Options]
+    output: OutputOptions
+    figure: FigureOptions
+    running: RunOptions
+
+    def run(self, analyse: Callable[..., "Result"]) -> int:
+        workers = self._workers()
+        self._check_before_work()
+        result = analyse(workers=workers)
+        preview = self.output.output is None and self._table_is_homeless and sys.stdout.isatty()
+        written = self._write(result, workers, preview)
+        if self.output.quiet and not preview:
+            for notice in result.notices:
+                print(printable(f"Note: {notice}"), file=sys.stderr)
+        else:
+            from hdcli.report.summary import show, summary
+
+            show(summary(result, written, preview), sys.stderr)
+        return GATE_FAILED if result.gate_failed else 0
+
+    def _workers(self) -> "Workers":
+        threads = self.running.threads or usable_cpus()
+        # The numerical libraries read these as they load. Idle BLAS threads would otherwise spin.
+        os.environ.update(
+            dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
+        )
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+        from hdcli.core.workers import Workers, untracked
+        from hdcli.report.progress import progress_bar
+
+        return Workers(
+            threads=threads,
+            memory=self.running.memory_bytes or usable_memory(),
+            track=progress_bar if sys.stderr.isatty() and not self.output.quiet else untracked,
+        )
+
+    @property
+    def _table_is_homeless(self) -> bool:
+        return self.output.out_dir is None and not self.output.json
+
+    def _check(self, tables: list[str]) -> None:
+        groups = [*self.options, self.output, self.figure]
+        inputs = [*self.arguments, *(path for group in groups for path in group.files("input"))]
+        if inputs.count("-") > 1:
+            raise InputError(
+                "standard input can be read only once; give the other input as a file or as <(...)"
+            )
+        outputs = [path for group in groups for path in group.files("output")]
+        check_destinations([*outputs, *tables], inputs, self.output.out_dir)
+
+    def _check_before_work(self) -> None:
+        from hdcli.tables.write import Format
+
+        output = self.output
+        if output.format and not output.out_dir:
+            raise InputError("--format is for --out-dir; -o takes the format from the file's name")
+        if output.json and output.output in ("-", "/dev/stdout"):
+            raise InputError("--json and the table cannot both go to standard output")
+        if self.figure.color and not self.figure.plot:
+            raise InputError("--color needs --plot FILE")
+        self._check([])
+        Format.of(output.output or "")
+        Format.of(self._in_out_dir("NAME"))
+        if self.figure.plot:
+            from hdcli.report.figure import figure_format
+
+            figure_format(self.figure.plot)
+
+    def _in_out_dir(self, table: str) -> str:
+        return os.path.join(self.output.out_dir or "", f"{table}.{(self.output.format or 'csv').lstrip('.')}")
+
+    def _write(self, result: "Result", workers: "Workers", preview: bool) -> list[str]:
+        """Write everything that was asked for, and say where."""
+        from hdcli.tables.write import Format, write_table
+
+        output, files, tables = self.output, dict(result.files), {}
+        if output.out_dir is not None or output.json:
+            from hdcli.report.record import record
+
+            run_record = record(result, self.options)
+        if output.out_dir is not None:
+            tables = {self._in_out_dir(name): name for name in result.tables}
+            files[record_path := os.path.join(output.out_dir, "run.json")] = run_record
+            self._check([*tables, record_path])
+        if result.tables and (output.output or (self._table_is_homeless and not preview)):
+            tables[output.output or "-"] = next(iter(result.tables))
+        if self.figure.plot:
+            from hdcli.report.figure import figure_bytes
+
+            files[self.figure.plot] = figure_bytes(result, self.figure.plot, self.figure.color)
+        if output.json:
+            files["-"] = run_record
+        with Destinations() as destinations:
+            for path, name in tables.items():
+                with destinations.open(path) as file:
+                    write_table(result.table(name), file, Format.of(path), workers)
+            for path, content in files.items():
+                with destinations.open(path) as file:
+                    file.write(content)
+        folder = output.out_dir and f"{', '.join(result.tables)} and run.json in {output.out_dir}"
+        return [
+            each for each in (output.output, self.figure.plot, *result.files, folder) if each and each != "-"
+        ]

@@ -1,0 +1,1 @@
+"""The engine: arrays or block sources in, frozen dataclasses out."""

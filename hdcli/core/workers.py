@@ -1,0 +1,110 @@
+"""The `map` that engines are handed, with the run's memory budget and its progress callback."""
+
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from hdcli.errors import InputError, byte_size
+from hdcli.limits import usable_memory
+
+R = TypeVar("R")
+
+Advance = Callable[[int], None]
+Tracker = Callable[[str, int | None], AbstractContextManager[Advance]]
+
+# What the interpreter, the libraries and the blocks in flight take, whatever the data.
+_OVERHEAD_BYTES = 200 * 2**20
+
+_thread = threading.local()
+
+
+def untracked(label: str, total: int | None) -> AbstractContextManager[Advance]:
+    return nullcontext(lambda steps: None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workers:
+    """`with workers.track(label, total) as advance:` reports the progress of a loop that is no map."""
+
+    threads: int = 1
+    memory: int = field(default_factory=usable_memory)
+    track: Tracker = untracked
+
+    def map(
+        self, function: Callable[..., R], pieces: Iterable[Any], *shared: Any, label: str | None = None
+    ) -> Iterator[R]:
+        """Yield `function(piece, *shared)` for each piece, in order, from this process's threads.
+
+        Only a few pieces are in flight at once, so a reduction over the results needs bounded memory.
+        """
+        total = len(pieces) if isinstance(pieces, Sized) else None
+        with self.track(label, total) if label else untracked("", None) as advance:
+            for result in self._results(function, iter(pieces), shared):
+                advance(1)
+                yield result
+
+    def distribute(
+        self, function: Callable[..., R], pieces: Iterable[Any], *shared: Any, label: str | None = None
+    ) -> Iterator[R]:
+        """As `map`, but a cluster may run the pieces.
+
+        The function stands at a module's top level and changes none of its arguments. `shared` travels
+        to each worker once per call; pieces and results travel once each, so they should be small.
+        """
+        return self.map(function, pieces, *shared, label=label)
+
+    @property
+    def spare_memory(self) -> int:
+        """The part of the budget that data may take."""
+        return max(self.memory - _OVERHEAD_BYTES, self.memory // 8)
+
+    def require(self, n_bytes: float, purpose: str) -> None:
+        """Refuse, before allocating it, memory that the budget cannot give."""
+        if n_bytes > self.spare_memory:
+            raise InputError(
+                f"{purpose} needs {byte_size(n_bytes)}, which does not fit in the memory budget of "
+                f"{byte_size(self.memory)}; raise --memory or select less"
+            )
+
+    def _results(self, function: Callable[..., R], pieces: Iterator[Any], shared: Any) -> Iterator[R]:
+        first = list(islice(pieces, 2))
+        if self.threads == 1 or len(first) < 2 or getattr(_thread, "in_pool", False):
+            yield from (function(piece, *shared) for piece in chain(first, pieces))
+            return
+        pending: deque[Future[R]] = deque()
+        with blas_threads(1):  # the pieces take the cores
+            try:
+                for piece in chain(first, pieces):
+                    pending.append(_pool(self.threads).submit(function, piece, *shared))
+                    if len(pending) > 2 * self.threads:
+                        yield pending.popleft().result()
+                while pending:
+                    yield pending.popleft().result()
+            finally:
+                for future in pending:
+                    future.cancel()
+
+
+def blas_threads(count: int) -> AbstractContextManager[Any]:
+    """Limit the threads of every linear-algebra library loaded so far."""
+    return _controller(len(sys.modules)).limit(limits=count, user_api="blas")
+
+
+@lru_cache(maxsize=1)
+def _controller(n_modules: int) -> Any:
+    """Finding the libraries takes milliseconds, and only an import can add one."""
+    return ThreadpoolController()
+
+
+@lru_cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, initializer=setattr, initargs=(_thread, "in_pool", True))

@@ -1,0 +1,44 @@
+"""The CPUs and memory that this process may use."""
+
+import os
+from pathlib import Path
+
+
+def usable_cpus() -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    caps = [_variable("SLURM_CPUS_PER_TASK"), _variable("OMP_NUM_THREADS")]
+    return min(cap for cap in [cpus, *caps] if cap)
+
+
+def usable_memory() -> int:
+    """The least of the machine's memory and the limits of the cgroup, the Slurm job and `ulimit -v`."""
+    import resource
+
+    caps = [
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        resource.getrlimit(resource.RLIMIT_AS)[0],
+        _variable("SLURM_MEM_PER_NODE") * 2**20,
+        _variable("SLURM_MEM_PER_CPU") * max(1, _variable("SLURM_CPUS_PER_TASK")) * 2**20,
+        *_cgroup_limits(),
+    ]
+    return min(cap for cap in caps if cap > 0)
+
+
+def _variable(name: str) -> int:
+    """A count from the environment, or 0."""
+    value = os.environ.get(name, "").split(",")[0]
+    return int(value) if value.isdecimal() else 0
+
+
+def _cgroup_limits() -> list[int]:
+    """A limit may stand on the process's own group or on any ancestor, under cgroup version 2 or 1."""
+    membership = Path("/proc/self/cgroup")
+    groups = [Path(line.split(":", 2)[2]) for line in _text(membership).splitlines()]
+    folders = {folder for group in groups for folder in (group, *group.parents)}
+    patterns = ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes")
+    limits = (_text(Path(pattern.format(folder))).strip() for folder in folders for pattern in patterns)
+    return [int(limit) for limit in limits if limit.isdecimal()]
+
+
+def _text(path: Path) -> str:
+    return path.read_text() if os.access(path, os.R_OK) else ""

@@ -1,0 +1,50 @@
+"""Options that say where results go and what a run may use."""
+
+import re
+from dataclasses import dataclass
+
+from hdcli.errors import InputError, quoted
+from hdcli.options.base import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions(Options):
+    panel = "Output"
+
+    output: str | None = option(
+        None,
+        "Write the main table here: .csv, .tsv (also .gz, .bz2, .zst), .parquet or .xlsx.",
+        "-o",
+        metavar="FILE",
+        file="output",
+    )
+    out_dir: str | None = option(None, "Write every table and run.json into this folder.", metavar="DIR")
+    format: str | None = option(None, "Format of the tables in --out-dir, such as tsv.gz.", metavar="EXT")
+    json: bool = option(False, "Print the run's JSON record in place of the table.")
+    quiet: bool = option(False, "Print only notices and errors.", "-q")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FigureOptions(Options):
+    panel = "Output"
+
+    plot: str | None = option(None, "Draw a figure: .png, .svg or .pdf.", metavar="FILE", file="output")
+    color: str | None = option(None, "Colour the figure by this column.", metavar="COL")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    panel = "Running"
+
+    threads: int | None = option(None, "Threads to use. Default: the job's CPUs.", metavar="N", at_least=1)
+    memory: str | None = option(None, "Memory budget, such as 2G. Default: the job's limit.", metavar="SIZE")
+    debug: bool = option(False, "Show a traceback on errors.")
+
+    @property
+    def memory_bytes(self) -> int | None:
+        if self.memory is None:
+            return None
+        size = re.fullmatch(r"(\d+\.?\d*) ?([KMGT])(I?B)?", self.memory.upper())
+        if size is None:
+            raise InputError(f"--memory needs a size such as 500M or 2G, not {quoted(self.memory)}")
+        return int(float(size[1]) * 1024 ** ("KMGT".index(size[2]) + 1))

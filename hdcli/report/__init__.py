@@ -1,0 +1,1 @@
+"""A result as a terminal summary, a figure or a JSON record."""

@@ -1,0 +1,37 @@
+"""The JSON record of a run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+
+from hdcli import __version__
+from hdcli.analyses.result import Result
+from hdcli.options.base import Options
+
+
+def record(result: Result, options: Sequence[Options]) -> bytes:
+    """NaN and infinities become null."""
+    given = {name: value for group in options for name, value in group.record().items()}
+    content = {
+        "version": __version__,
+        "command": result.command,
+        "seed": given.pop("seed"),
+        "options": given,
+        "input": result.input.facts,
+        "result": result.scalars,
+        "notices": result.notices,
+    }
+    return orjson.dumps(_plain(content), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {_plain(str(name)): _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    # A path need not be valid Unicode.
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value

@@ -1,0 +1,74 @@
+"""A result as text for people: what was read, the command's own part, notices, and what it means."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import IO
+
+from rich.console import Console, ConsoleOptions, Group, RenderableType
+from rich.padding import Padding
+from rich.segment import Segment
+from rich.text import Text
+
+from hdcli.analyses.result import Result
+from hdcli.errors import counted, printable
+from hdcli.report.widgets import Summary, listing
+from hdcli.tables.table import Table
+
+_PREVIEW_ROWS = 6
+
+
+@dataclass(frozen=True)
+class _Printable:
+    """Everything shown passes through here, so no part has to clean users' text itself."""
+
+    content: RenderableType
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        for line in console.render_lines(self.content, options, pad=False):
+            while line and not line[-1].text.strip():
+                line.pop()
+            yield from (Segment(printable(segment.text), segment.style) for segment in line)
+            yield Segment.line()
+
+
+def show(content: RenderableType, file: IO[str]) -> None:
+    # Off a terminal nothing is coloured, whatever the environment asks for.
+    terminal = file.isatty()
+    console = Console(
+        file=file,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        force_terminal=terminal,
+        width=None if terminal else 100,
+    )
+    console.print(_Printable(content))
+
+
+def summary(result: Result, written: list[str] | None = None, preview: bool = False) -> RenderableType:
+    own: Summary = import_module(f"hdcli.report.summaries.{result.command.replace('-', '_')}").summarise(
+        result
+    )
+    parts = [*own.parts, *([_preview(result.main_table)] if preview else [])]
+    lines: list[RenderableType] = [Text(result.input.description, style="bold"), Text()]
+    lines += [Padding(part, (0, 0, 1, 2), expand=False) for part in parts]
+    lines += [Text.assemble(("Note: ", "yellow"), notice) for notice in result.notices]
+    if written:
+        lines.append(Text(f"Wrote {', '.join(written)}", style="dim"))
+    return Group(*lines, Text(own.meaning, style="bold"))
+
+
+def _preview(table: Table) -> RenderableType:
+    """The first rows, with as many columns from both ends as fit in 80 characters."""
+    from hdcli.tables.typed_output import to_arrow
+
+    head = to_arrow(table, _PREVIEW_ROWS)
+    n_columns = head.num_columns
+    shown = range(n_columns) if n_columns <= 6 else [0, 1, 2, None, n_columns - 2, n_columns - 1]
+    columns = [[".."] * len(head) if each is None else head.column(each).to_pylist() for each in shown]
+    size = f"{counted(table.n_rows, 'row')} x {counted(n_columns, 'column')}"
+    return Group(
+        listing([".." if each is None else table.names[each] for each in shown], zip(*columns, strict=True)),
+        Text(f"{size}; save them with -o FILE, or every table with --out-dir DIR", style="dim"),
+    )

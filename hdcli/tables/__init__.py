@@ -1,0 +1,1 @@
+"""Files to labelled matrices, and tables to files."""

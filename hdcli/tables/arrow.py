@@ -1,0 +1,80 @@
+"""Between NumPy and Arrow by their buffers. Arrow's own converters import pandas, which is slow to load."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from hdcli.core.arrays import Bools, Floats, Ints, Texts
+
+Array = Any  # a pyarrow array
+
+
+def _bitmap(bits: NDArray[Any]) -> Any:
+    return pa.py_buffer(np.packbits(bits, bitorder="little"))
+
+
+def from_numpy(values: NDArray[Any], missing: Bools | None = None) -> Array:
+    """A one-dimensional array of numbers, booleans or str."""
+    validity = None if missing is None else _bitmap(~missing)
+    if values.dtype == object:
+        return pa.Array.from_buffers(pa.string(), len(values), [validity, *strings(values).buffers()[1:]])
+    data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def strings(texts: Iterable[str]) -> Array:
+    encoded = [text.encode(errors="replace") for text in texts]
+    offsets = np.zeros(len(encoded) + 1, dtype=np.int32)
+    np.cumsum(np.fromiter(map(len, encoded), dtype=np.int32, count=len(encoded)), out=offsets[1:])
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+
+
+def scalar(text: str) -> Any:
+    return strings([text])[0]
+
+
+def spaced_strings(data: Any, starts: Ints, ends: Ints, wanted: Bools | None = None) -> Array:
+    """Ascending byte ranges as strings, without a copy: item 2i is range i, and the items between are null."""
+    offsets = np.empty(2 * len(starts) + 1, dtype=np.int32)
+    offsets[:-1:2], offsets[1::2], offsets[-1] = starts, ends, ends[-1] if len(ends) else 0
+    valid = np.ones(len(starts), dtype="<u2") if wanted is None else wanted.astype("<u2")
+    return pa.StringArray.from_buffers(
+        2 * len(starts), pa.py_buffer(offsets), pa.py_buffer(data), _bitmap(valid.view(np.uint8))
+    )
+
+
+def gather(data: Any, starts: Ints, ends: Ints) -> Array:
+    """Ascending byte ranges, copied into a string array."""
+    return spaced_strings(data, starts, ends).drop_null()
+
+
+def raw_values(array: Array, dtype: Any) -> NDArray[Any]:
+    """A view of a fixed-width array's values, whatever they are under its nulls."""
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * np.dtype(dtype).itemsize)
+
+
+def to_floats(array: Array) -> Floats:
+    """Null becomes NaN."""
+    values = raw_values(array.cast(pa.float64(), safe=False), np.float64)
+    return np.where(to_bools(array.is_null()), np.nan, values) if array.null_count else values
+
+
+def to_bools(array: Array) -> Bools:
+    return raw_values(array.cast(pa.uint8()), np.bool_)
+
+
+def to_texts(array: Array) -> Texts:
+    return np.array(array.to_pylist(), dtype=object)
+
+
+def string_bytes(array: Array) -> Any:
+    """The strings of an array without nulls, end to end, as a buffer."""
+    if not len(array):
+        return b""
+    offsets = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
+    return array.buffers()[2][offsets[0] : offsets[-1]]

@@ -1,0 +1,129 @@
+"""What a cell's text means: a number, a missing value or a word."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow.compute as pc
+
+from hdcli.core.arrays import Bools, Floats, Texts
+from hdcli.errors import InputError, quoted
+from hdcli.tables import arrow
+
+MISSING = frozenset(
+    [
+        "",
+        ".",
+        "na",
+        "n/a",
+        "nan",
+        "-nan",
+        "<na>",
+        "null",
+        "none",
+        "#n/a",
+        "#na",
+        "#nv",
+        "#div/0!",
+        "#num!",
+        "#value!",
+    ]
+)
+NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
+
+# A number in a dress that has no single reading: 1.234,5  1 000  2.1%  $5  (3.2)  <0.01  [1, 2]
+_AMOUNT = r"(\d{1,3}([ ',.\x{a0}\x{202f}\x{2019}]\d{2,3})+([.,]\d+)?|\d*[.,]?\d+([eEdD][-+]?\d+)?)"
+_DRESSED_NUMBER = rf"^([-+\x{{2212}}<>~($€£¥ ]*{_AMOUNT}[-)%$€£ \x{{a0}}]*|\[ *-?\d.*\])$"
+_DATE = r"^\d\d?\.\d\d?\.(\d\d|\d{4})$"
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How one input writes numbers and missing values."""
+
+    decimal: str = "."
+    na: tuple[str, ...] = ()
+    not_na: tuple[str, ...] = ()
+
+    def parse(self, cells: arrow.Array) -> tuple[Floats, Bools]:
+        """The cells' values, NaN unless they are numbers, and where they are words."""
+        coded = cells.dictionary_encode()  # what reaches here is mostly a few spellings, many times over
+        distinct = pc.utf8_trim_whitespace(coded.dictionary)
+        missing = self._spelled_missing(distinct)
+        plain = pc.replace_substring(self.with_decimal_points(distinct), "\N{MINUS SIGN}", "-")
+        is_number = arrow.to_bools(pc.match_substring_regex(plain, f"^{NUMBER}$")) & ~missing
+        values = np.full(len(distinct), np.nan)
+        values[is_number] = arrow.to_floats(plain.filter(arrow.from_numpy(is_number)))
+        codes = arrow.raw_values(coded.indices, np.int32)
+        return self.without_codes(values)[codes], (~is_number & ~missing)[codes]
+
+    def with_decimal_points(self, cells: arrow.Array) -> arrow.Array:
+        """Beside decimal commas a point groups thousands or is a mistake, so it must not parse."""
+        if self.decimal == ".":
+            return cells
+        return pc.replace_substring(pc.replace_substring(cells, ".", "'"), ",", ".")
+
+    def without_codes(self, values: Floats) -> Floats:
+        """The numbers that --na declares become NaN, however they are written."""
+        codes = as_numbers(self.na)
+        return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+    def is_missing(self, cells: Texts) -> Bools:
+        values, words = self.parse(arrow.strings(cells))
+        return np.isnan(values) & ~words
+
+    def holds_numbers(self, cells: Texts) -> bool:
+        return self.is_number_column(arrow.strings(cells))
+
+    def is_number_column(self, cells: arrow.Array) -> bool:
+        """Whether the numbers are at least as many as the different words, which then are strays."""
+        numeric = pc.and_not(
+            pc.match_substring_regex(cells, _DRESSED_NUMBER),
+            pc.match_substring_regex(cells, _DATE),
+        )
+        n_numbers = arrow.to_bools(numeric).sum()
+        if not n_numbers:
+            return False
+        others = cells.filter(pc.invert(numeric)).unique()
+        return bool(n_numbers >= np.count_nonzero(~self._spelled_missing(others)))
+
+    def numbers(self, cells: Texts, place: Callable[[int], str]) -> Floats:
+        """Finite numbers or NaN; anything else is an error at `place(row)`."""
+        values, words = self.parse(arrow.strings(cells))
+        refused = words | np.isinf(values)
+        if refused.any():
+            row = int(refused.argmax())
+            raise self.not_a_number(place(row), cells[row])
+        return values
+
+    def not_a_number(self, place: str, text: str) -> InputError:
+        other_mark = "," if self.decimal == "." else "."
+        declare = f"if it means missing, pass --na {quoted(text)}"
+        if re.fullmatch(NUMBER, text.replace(self.decimal, ".")) and other_mark not in text:
+            return InputError(f"{place}: {quoted(text)} is infinite; {declare}")
+        if text.startswith("["):
+            cause = "is a list stored as text; give each value a column, or use a Parquet list column"
+        elif re.fullmatch(r"[-+]?[\d.,' \xa0\u202f]*\d", text):
+            cause = (
+                f"is not a plain number with the decimal mark '{self.decimal}'; "
+                f"remove any thousands separators, or pass --decimal '{other_mark}'"
+            )
+        else:
+            cause = f"is not a number; {declare}, or leave the column out with --exclude"
+        return InputError(f"{place}: {quoted(text)} {cause}")
+
+    @cached_property
+    def _missing_spellings(self) -> arrow.Array:
+        usual = MISSING - {text.lower() for text in self.not_na}
+        return arrow.strings(usual | {text.strip().lower() for text in self.na})
+
+    def _spelled_missing(self, cells: arrow.Array) -> Bools:
+        return arrow.to_bools(pc.is_in(pc.utf8_lower(cells), value_set=self._missing_spellings))
+
+
+def as_numbers(texts: tuple[str, ...]) -> list[float]:
+    """Those of an option's values that are numbers, with either decimal mark."""
+    plain = (text.strip().replace(",", ".") for text in texts)
+    return [float(text) for text in plain if re.fullmatch(NUMBER, text)]

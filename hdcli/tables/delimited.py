@@ -1,0 +1,225 @@
+"""Delimited text as a grid."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from hdcli.core.arrays import Floats, Ints
+from hdcli.core.blocks import as_slice, spans
+from hdcli.errors import InputError, counted
+from hdcli.options.reading import TableOptions
+from hdcli.tables import arrow
+from hdcli.tables.cells import Spelling
+from hdcli.tables.grid import Batch, Grid, sample_rows
+from hdcli.tables.layout import is_comment, preamble_end, settle_layout
+from hdcli.tables.streams import Chunk
+from hdcli.tables.tokens import QUOTE, SPACE, Tokens, tokenise
+
+_HEAD_LINES = 6
+
+
+@dataclass(frozen=True, eq=False)
+class _Dialect:
+    name: str
+    separator: str
+    width: int
+    spelling: Spelling
+
+
+@dataclass(frozen=True, eq=False)
+class TextBatch:
+    dialect: _Dialect
+    tokens: Tokens
+    first_line: int
+    records: Ints
+    starts: Ints  # (rows, width); the cells that a short row omits are empty
+    ends: Ints
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def numbers(self, columns: Ints) -> tuple[Floats, Ints]:
+        """All wanted cells go to Arrow's float parser as one long column."""
+        tokens, spelling, index = self.tokens, self.dialect.spelling, as_slice(columns)
+        starts, ends = tokens.bare(self.starts[:, index].ravel(), self.ends[:, index].ravel())
+        codes = tokens.codes
+        # A plain number starts with a digit, sign or mark, and ends with a digit. NA and the like do not.
+        plain = (codes.take(ends - 1) - ord("0") <= 9) & (codes.take(starts) <= ord("9")) & (starts < ends)
+        if spelling.decimal == ",":
+            codes = codes ^ (((codes | 2) == ord(".")).view(np.uint8) << 1)  # swaps commas and points
+        cells = arrow.spaced_strings(codes, starts, ends, plain)
+        values: Floats = np.empty(len(starts))
+        if not _parse_into(values, cells):
+            for part in spans(len(values), 2048):
+                plain[part] &= _parse_into(values[part], cells[2 * part.start : 2 * part.stop])
+        values = spelling.without_codes(values)
+        others = np.flatnonzero(~plain)
+        if len(others):
+            values[others], words = spelling.parse(arrow.gather(tokens.data, starts[others], ends[others]))
+            others = others[words]
+        return values.reshape(len(self), len(columns)), others
+
+    def texts(self, column: int) -> arrow.Array:
+        return self.tokens.strings(self.starts[:, column], self.ends[:, column])
+
+    typed = texts
+
+    def verbatim(self, separator: str) -> arrow.Array | None:
+        dialect = self.dialect
+        complete = (self.tokens.counts[self.records] >= dialect.width).all()
+        if not complete or separator != dialect.separator or dialect.spelling.decimal != ".":
+            return None
+        return arrow.gather(self.tokens.data, self.starts[:, 0], self.ends[:, -1])
+
+    def take(self, rows: Ints) -> "TextBatch":
+        return replace(self, records=self.records[rows], starts=self.starts[rows], ends=self.ends[rows])
+
+    def place(self, row: int) -> str:
+        return f"{self.dialect.name}, line {self.first_line + self.tokens.lines_before(self.records[row])}"
+
+
+def _parse_into(values: Floats, spaced_cells: arrow.Array) -> bool:
+    try:
+        values[:] = arrow.raw_values(spaced_cells.cast(pa.float64()), np.float64)[::2]
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+@dataclass(kw_only=True, eq=False)
+class TextGrid(Grid):
+    dialect: _Dialect
+
+    def open(self, piece: Chunk, needed_width: int) -> Batch:
+        batch = _split_rows(_checked_text(piece, self.name), self.dialect)
+        counts, width = batch.tokens.counts[batch.records], self.dialect.width
+        wrong = counts < needed_width
+        if (counts > width).any():
+            wrong |= batch.tokens.filled_counts()[batch.records] > width
+        if wrong.any():
+            row = int(wrong.argmax())
+            advice = "is the file cut short? If the table ends above it, use --rows"
+            if counts[row] > width:
+                advice = "quote any cell that holds the separator, or name the --sep"
+            raise InputError(
+                f"{batch.place(row)} has {counted(counts[row], 'field')}, expected {width:,}; {advice}"
+            )
+        return batch
+
+
+def text_grid(chunks: Iterator[Chunk], name: str, options: TableOptions, n_bytes: int | None) -> Grid:
+    head = _checked_text(_head(_after_lines(chunks, options.skip or 0), name), name)
+    layout = settle_layout(head.data, head.first_line, name, options)
+    spelling = Spelling(layout.decimal, options.na, options.not_na)
+    dialect = _Dialect(name, layout.separator, len(layout.columns), spelling)
+    first = Chunk(
+        head.data[layout.data_start :], head.first_line + head.data.count(b"\n", 0, layout.data_start)
+    )
+    top = _split_rows(_first_lines(first, len(sample_rows(10**9, dialect.width))), dialect)
+    pieces = chain([first], chunks)
+    if options.rows:
+        pieces = chain(_first_rows(pieces, dialect, options.rows))
+        top, n_bytes = top.take(np.arange(min(len(top), options.rows))), None
+    return TextGrid(
+        name=name,
+        columns=layout.columns,
+        spelling=spelling,
+        pieces=pieces,
+        sample=top,
+        expected_rows=n_bytes and n_bytes * first.data.count(b"\n") // len(first.data),
+        separator=layout.separator,
+        has_header=layout.has_header,
+        notices=layout.notices,
+        doubts=layout.doubts,
+        dialect=dialect,
+    )
+
+
+def _split_rows(chunk: Chunk, dialect: _Dialect) -> TextBatch:
+    """The chunk's rows, without its empty lines and comments."""
+    tokens, width = tokenise(chunk.data, dialect.separator), dialect.width
+    records = _data_records(tokens, width)
+    if len(records) == len(tokens.counts) and (tokens.counts == width).all():
+        starts, ends = tokens.starts.reshape(-1, width), tokens.ends.reshape(-1, width)
+    else:
+        last = tokens.bounds[records + 1, None] - 1
+        cells = tokens.bounds[records, None] + np.arange(width)
+        ends = tokens.ends[np.minimum(cells, last)]
+        starts = np.where(cells <= last, tokens.starts[np.minimum(cells, last)], ends)
+    return TextBatch(dialect, tokens, chunk.first_line, records, starts, ends)
+
+
+def _data_records(tokens: Tokens, width: int) -> Ints:
+    records = np.flatnonzero(tokens.counts)
+    first_cells = tokens.bounds[records]
+    starts, ends = tokens.starts[first_cells], tokens.ends[first_cells]
+    if width == 1:  # an empty cell in quotes is a missing value, not an empty line
+        is_quoted = tokens.codes.take(starts) == QUOTE
+    starts, ends = tokens.bare(starts, ends)
+    marks = tokens.codes.take(starts)
+    marked = (marks == ord("#")) | (marks == ord("!"))
+    if not (marked | (starts == ends) | (marks < SPACE)).any():
+        return records
+    filled = tokens.filled_counts()[records]
+    keep = (filled > 0) | is_quoted if width == 1 else filled > 0
+    for row in np.flatnonzero(marked & (filled == 1)):
+        keep[row] = not is_comment(tokens.record(records[row])[:1])
+    return records[keep]
+
+
+def _checked_text(chunk: Chunk, name: str) -> Chunk:
+    data = chunk.data
+    position, fault = data.find(b"\0"), "holds binary data, not a table"
+    if position < 0 and not data.isascii():
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            position, fault = error.start, "is not UTF-8 text like the lines above it; name the --encoding"
+    if position >= 0:
+        line = chunk.first_line + data.count(b"\n", 0, position)
+        raise InputError(f"{name}, line {line} {fault}")
+    return chunk
+
+
+def _after_lines(chunks: Iterator[Chunk], n_lines: int) -> Iterator[Chunk]:
+    for chunk in chunks:
+        to_skip = n_lines + 1 - chunk.first_line
+        yield Chunk(chunk.data.split(b"\n", to_skip)[-1], n_lines + 1) if to_skip > 0 else chunk
+
+
+def _head(chunks: Iterator[Chunk], name: str) -> Chunk:
+    """Enough of the text to settle its layout."""
+    data, first_line = b"", None
+    for chunk in chunks:
+        first_line = first_line or chunk.first_line
+        data += chunk.data
+        start = preamble_end(data)
+        if data.count(b"\n", start) >= _HEAD_LINES:
+            break
+        if start > 2**23:  # only a preamble's last lines can matter
+            cut = data.rfind(b"\n", 0, start - 1) + 1
+            data, first_line = data[cut:], first_line + data.count(b"\n", 0, cut)
+    return Chunk(data, first_line or 1)
+
+
+def _first_lines(chunk: Chunk, n_lines: int) -> Chunk:
+    """At least that many lines, and more while a quote is open."""
+    end = 0
+    for line in range(2 * n_lines + 100):
+        if line >= n_lines and chunk.data.count(b'"', 0, end) % 2 == 0:
+            break
+        end = chunk.data.find(b"\n", end) + 1 or len(chunk.data)
+    return replace(chunk, data=chunk.data[:end])
+
+
+def _first_rows(chunks: Iterator[Chunk], dialect: _Dialect, n_rows: int) -> Iterator[Chunk]:
+    for chunk in chunks:
+        batch = _split_rows(chunk, dialect)
+        if len(batch) >= n_rows:
+            yield replace(chunk, data=chunk.data[: batch.tokens.record_start(batch.records[n_rows - 1] + 1)])
+            return
+        n_rows -= len(batch)
+        yield chunk

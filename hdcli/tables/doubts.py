@@ -1,0 +1,64 @@
+"""Readings of a scanned matrix that the file cannot settle. Each message names the flag that does."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hdcli.core.arrays import Ints
+from hdcli.core.blocks import Subset, row_blocks
+from hdcli.errors import listed, quoted
+from hdcli.options.reading import MatrixOptions
+from hdcli.tables import vocabulary
+from hdcli.tables.cells import as_numbers
+from hdcli.tables.grid import Grid
+from hdcli.tables.matrix import Matrix
+from hdcli.tables.scan import Scanned
+
+
+def missing_codes(grid: Grid, scanned: Scanned, options: MatrixOptions) -> Iterator[str]:
+    """A usual code that repeats and lies well below everything else in its columns."""
+    for code, counts in scanned.codes.items():
+        if counts.total() < 2 or code in as_numbers(options.not_na):
+            continue
+        columns = [column for column, _ in counts.most_common(50)]
+        holding = Subset(scanned.source, columns=np.searchsorted(scanned.features, sorted(columns)))
+        blocks = (holding.read(rows) for rows in row_blocks(holding))
+        if not any(
+            ((block < 0.75 * code) & ~np.isin(block, vocabulary.MISSING_CODES)).any() for block in blocks
+        ):
+            yield (
+                f"{grid.name}: {code:g} stands {counts.total():,} times, in {listed(grid.columns[columns], 3)}, and "
+                f"is a usual code for missing; pass --na={code:g}, or --not-na={code:g} if it is a value"
+            )
+
+
+def summary_rows(matrix: Matrix) -> Ints:
+    """Rows near either end with an id such as Total or __no_feature."""
+    n = matrix.shape[0]
+    ends = sorted({*range(min(n, 10)), *range(max(0, n - 10), n)})
+    rows = [row for row in ends if vocabulary.SUMMARY_ROW.fullmatch(matrix.ids[row])]
+    return np.array(rows if len(rows) < len(ends) else [], dtype=int)
+
+
+def orientation(matrix: Matrix) -> Iterator[str]:
+    by_ids = all(vocabulary.FEATURE_IDS.fullmatch(each) for each in matrix.ids[:5])
+    if matrix.has_ids and (by_ids or vocabulary.NAMES_FEATURES.fullmatch(matrix.id_name)):
+        yield (
+            f"{matrix.name}: column {quoted(matrix.id_name)} ({listed(matrix.ids[:2])}) names features, so the "
+            f"samples may be the columns ({listed(matrix.features[:2])}); pass --transpose, or --no-transpose"
+        )
+
+
+def long_format(matrix: Matrix) -> Iterator[str]:
+    """One value per pair of two keys."""
+    n, p = matrix.shape
+    if p > 1 or not matrix.has_ids or 2 * len(set(matrix.ids)) > n:
+        return
+    for name, cells in matrix.labels.items():
+        if 2 * len(set(cells)) <= n == len(set(zip(matrix.ids, cells, strict=True))):
+            feature = quoted(matrix.features[0])
+            yield (
+                f"{matrix.name} is in long format: {quoted(matrix.id_name)} and {quoted(name)} repeat around the "
+                f"one feature {feature}; pivot it to one column per {name}, or confirm with --columns {feature}"
+            )
+            return

@@ -1,0 +1,190 @@
+"""Opening any input as a grid. A file's format is known from its first bytes, never from its name."""
+
+import csv
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, time
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hdcli.core.workers import Workers
+from hdcli.errors import HdError, InputError, listed, quoted
+from hdcli.options.reading import TableOptions
+from hdcli.tables import streams
+from hdcli.tables.delimited import text_grid
+from hdcli.tables.grid import Grid
+
+# A path, - for standard input, a pandas frame or series, or an array.
+Data = Any
+
+_BATCH_CELLS = 2**24
+
+
+@contextmanager
+def open_grid(data: Data, options: TableOptions, workers: Workers) -> Iterator[Grid]:
+    if not isinstance(data, str | os.PathLike):
+        from hdcli.tables.typed import array_grid, frame_grid
+
+        if hasattr(data, "iloc"):
+            yield frame_grid(data.to_frame() if data.ndim == 1 else data, "the frame", options)
+        else:
+            yield array_grid(np.asarray(data), "the array", options)
+        return
+    path = os.fspath(data)
+    name = "standard input" if path == "-" else path
+    if os.path.isdir(path):
+        yield _parquet_folder(path, options, workers)
+        return
+    try:
+        file = open(0 if path == "-" else path, "rb", closefd=path != "-")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from None
+    with file:
+        yield _file_grid(file, name, options, workers)
+
+
+def _file_grid(file: io.BufferedReader, name: str, options: TableOptions, workers: Workers) -> Grid:
+    magic = file.peek(8)
+    for start, (kind, opener) in _BINARY_FORMATS.items():
+        if magic.startswith(start):
+            with _as_damage(name, kind):
+                return opener(file if file.seekable() else io.BytesIO(file.read()), name, options, workers)
+    status = os.fstat(file.fileno())
+    known_size = stat.S_ISREG(status.st_mode) and not streams.compression_of(file)
+    blocks = streams.utf8_blocks(streams.expanded_blocks(file, name), name, options.encoding)
+    return _text(blocks, name, options, workers, status.st_size if known_size else None)
+
+
+def _text(
+    blocks: Iterator[bytes], name: str, options: TableOptions, workers: Workers, size: int | None
+) -> Grid:
+    # Splitting a line takes many times its size.
+    longest_line = min(streams.MAX_LINE_BYTES, workers.spare_memory // 8)
+    return text_grid(streams.line_chunks(blocks, name, longest_line), name, options, size)
+
+
+@contextmanager
+def _as_damage(name: str, kind: str) -> Iterator[None]:
+    """The libraries report a damaged file by errors of many types."""
+    try:
+        yield
+    except (HdError, MemoryError):
+        raise
+    except Exception as error:
+        reason = str(error).partition("\n")[0][:120]
+        raise InputError(
+            f"{name} is not a readable {kind} file; is it cut short or damaged? ({reason})"
+        ) from error
+
+
+def _arrow(batches: Any, schema: Any, n_rows: int, name: str, kind: str, options: TableOptions) -> Grid:
+    from hdcli.tables.typed import arrow_grid
+
+    def checked() -> Iterator[Any]:
+        with _as_damage(name, kind):
+            for batch in batches:
+                batch.validate(full=True)
+                yield batch
+
+    return arrow_grid(checked(), schema, n_rows, name, options)
+
+
+def _batch_rows(schema: Any, workers: Workers) -> int:
+    """Each batch costs time per column, so wide tables want large ones. A list is taken as 1,000 columns."""
+    width = sum(1000 if pa.types.is_nested(kind) else 1 for kind in schema.types)
+    return max(1, min(2**18, min(_BATCH_CELLS, workers.spare_memory // 64) // max(1, width)))
+
+
+def _parquet(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
+    from pyarrow.parquet import ParquetFile
+
+    source = ParquetFile(
+        _native(file),
+        thrift_string_size_limit=2**30,
+        thrift_container_size_limit=2**30,
+        page_checksum_verification=True,
+    )
+    schema = source.schema_arrow
+    batches = source.iter_batches(_batch_rows(schema, workers), use_threads=workers.threads > 1)
+    return _arrow(batches, schema, source.metadata.num_rows, name, "Parquet", options)
+
+
+def _native(file: Any) -> Any:
+    """Arrow reads a file by its path without calling back into Python for each column."""
+    return pa.OSFile(file.name) if isinstance(getattr(file, "name", None), str) else file
+
+
+def _parquet_folder(path: str, options: TableOptions, workers: Workers) -> Grid:
+    from pyarrow.dataset import dataset
+
+    with _as_damage(path, "Parquet"):
+        parts = dataset(path, format="parquet", partitioning="hive")
+        if not parts.files:
+            raise InputError(f"{path} is a folder without Parquet files")
+        batches = parts.to_batches(
+            batch_size=_batch_rows(parts.schema, workers), batch_readahead=1, fragment_readahead=1
+        )
+        return _arrow(batches, parts.schema, parts.count_rows(), path, "Parquet", options)
+
+
+def _feather(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
+    source = pa.ipc.open_file(_native(file))
+    batches = (source.get_batch(index) for index in range(source.num_record_batches))
+    return _arrow(batches, source.schema, _feather_rows(source), name, "Feather", options)
+
+
+def _feather_rows(source: Any) -> int:
+    return sum(len(source.get_batch(index)) for index in range(source.num_record_batches))
+
+
+def _npy(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
+    from hdcli.tables.typed import array_grid
+
+    on_disk = isinstance(getattr(file, "name", None), str)
+    return array_grid(np.load(file.name, mmap_mode="r") if on_disk else np.load(file), name, options)
+
+
+def _xlsx(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
+    """A worksheet has titles, empty rows and text cells just as a text file has, so it is read as one."""
+    from dataclasses import replace
+    from zipfile import ZipFile
+
+    from openpyxl import load_workbook
+
+    workers.require(sum(member.file_size for member in ZipFile(file).infolist()), f"Expanding {name}")
+    sheets = {sheet.title: sheet for sheet in load_workbook(file, read_only=True, data_only=True).worksheets}
+    filled = [
+        title for title, sheet in sheets.items() if any(any(row) for row in sheet.iter_rows(values_only=True))
+    ]
+    title = options.worksheet or (filled[0] if len(filled) == 1 else None)
+    if filled and title not in sheets:
+        wanted = f"no sheet {quoted(title)} among" if title else "the sheets"
+        raise InputError(f"{name} has {wanted} {listed(filled)}; choose one with --worksheet")
+    text = io.StringIO()
+    if title in sheets:
+        sheets[title].reset_dimensions()  # some writers state them wrongly
+        rows = [[_cell_text(cell) for cell in row] for row in sheets[title].iter_rows(values_only=True)]
+        width = max(map(len, rows), default=0)
+        csv.writer(text, delimiter="\t").writerows(row + [""] * (width - len(row)) for row in rows)
+    return _text(
+        iter([text.getvalue().encode()]), name, replace(options, sep="\t", decimal="."), workers, None
+    )
+
+
+def _cell_text(cell: Any) -> str:
+    if isinstance(cell, datetime) and cell.time() == time():
+        return str(cell.date())
+    return "" if cell is None else str(cell)
+
+
+_BINARY_FORMATS = {
+    b"PAR1\x15": ("Parquet", _parquet),
+    b"ARROW1": ("Feather", _feather),
+    b"\x93NUMPY": ("NumPy", _npy),
+    b"PK\x03\x04": ("Excel", _xlsx),
+}

@@ -1,0 +1,81 @@
+"""A table as its file lays it out, before any column has a role. Every format is read through these."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from hdcli.core.arrays import Floats, Ints, Texts
+from hdcli.tables.arrow import Array
+from hdcli.tables.cells import Spelling
+
+MAX_COLUMNS = 10_000_000
+
+
+class Batch(Protocol):
+    """Consecutive rows. Columns are given by position, ascending."""
+
+    def __len__(self) -> int: ...
+
+    def numbers(self, columns: Ints) -> tuple[Floats, Ints]:
+        """The values, NaN unless a cell is a number, and the flat positions of the cells that are words."""
+
+    def texts(self, column: int) -> Array:
+        """A column's cells as strings, without quotes or padding."""
+
+    def typed(self, column: int) -> Array:
+        """A column in the type that the file gives it."""
+
+    def verbatim(self, separator: str) -> Array | None:
+        """The rows as written, if they can stand as they are in a file with this separator."""
+
+    def take(self, rows: Ints) -> "Batch": ...
+
+    def place(self, row: int) -> str:
+        """The file and line of a row, for messages."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Grid:
+    name: str
+    columns: Texts
+    spelling: Spelling
+    pieces: Iterator[Any]  # cheap to make, in order; `open` does the work, on any thread
+    sample: Batch  # the first few rows
+    expected_rows: int | None = None  # roughly
+    separator: str | None = None
+    has_header: bool = True
+    index_columns: tuple[int, ...] = ()  # those that the file itself marks as row ids
+    vectors: dict[str, Ints] = field(default_factory=dict)  # the columns that each list column became
+    notices: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+
+    def open(self, piece: Any, needed_width: int) -> Batch:
+        """A piece's rows. One with fewer than `needed_width` cells is an error."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """What the sample shows of each column."""
+
+    values: Floats
+    n_numbers: Ints
+    n_words: Ints
+
+    @staticmethod
+    def of(grid: Grid) -> "Census":
+        width = len(grid.columns)
+        values, words = grid.sample.numbers(np.arange(width))
+        return Census(values, (~np.isnan(values)).sum(axis=0), np.bincount(words % width, minlength=width))
+
+
+def sample_rows(n_rows: int, width: int) -> Ints:
+    """Enough rows to tell numbers from text, and few enough to cost nothing."""
+    return np.arange(min(n_rows, 200, max(3, 50_000 // width)))
+
+
+def numbered(count: int) -> Texts:
+    """Names for rows or columns that have none."""
+    return np.array(list(map(str, range(1, count + 1))), dtype=object)

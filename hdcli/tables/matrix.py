@@ -1,0 +1,108 @@
+"""A numeric matrix with its ids, labels and feature names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hdcli.core.arrays import Bools, Floats, Ints, Texts
+from hdcli.core.blocks import Source, Stacked, Subset
+from hdcli.errors import InputError, counted, listed, quoted
+from hdcli.tables import names
+from hdcli.tables.cells import Spelling
+from hdcli.tables.table import Table
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Matrix:
+    """Rows are samples, whatever the file's layout was."""
+
+    name: str  # of the input, for messages
+    source: Source
+    features: Texts
+    ids: Texts  # row numbers from 1 if the input has no ids
+    id_name: str
+    has_ids: bool = True
+    labels: dict[str, Texts] = field(default_factory=dict)  # text columns, and those that an option names
+    spelling: Spelling = field(default_factory=Spelling)  # how labels spell numbers and missing values
+    transposed: bool = False
+    notices: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()  # readings that the input cannot settle: an analysis stops on these
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.source.shape
+
+    def label(self, name: str) -> Texts:
+        """A label column, or the ids, as written."""
+        columns = {self.id_name: self.ids} | self.labels
+        return list(columns.values())[names.position_of(list(columns), name, self.name)]
+
+    def absent(self, name: str) -> Bools:
+        """Where a label is missing."""
+        return self.spelling.is_missing(self.label(name))
+
+    def is_numeric(self, name: str) -> bool:
+        """Whether a label holds numbers rather than classes. `numbers` then names any stray word."""
+        return self.spelling.holds_numbers(self.label(name))
+
+    def numbers(self, name: str) -> Floats:
+        """A label as finite numbers, NaN where it is missing."""
+        return self.spelling.numbers(
+            self.label(name), lambda row: f"{self.place(row)}, column {quoted(name)}"
+        )
+
+    def place(self, row: int) -> str:
+        """A sample's place, for messages."""
+        return f"{self.name}, row {quoted(self.ids[row]) if self.has_ids else self.ids[row]}"
+
+    def sample_table(self) -> Table:
+        """The id and label columns, with which a table of one row per sample starts."""
+        return Table.of({self.id_name: self.ids}).with_columns(self.labels)
+
+    def take_rows(self, rows: Ints) -> "Matrix":
+        labels = {name: cells[rows] for name, cells in self.labels.items()}
+        return replace(self, source=Subset(self.source, rows=rows), ids=self.ids[rows], labels=labels)
+
+    def take_features(self, columns: Ints) -> "Matrix":
+        return replace(self, source=Subset(self.source, columns=columns), features=self.features[columns])
+
+    def with_features(self, wanted: Texts, owner: str) -> "Matrix":
+        """The wanted features, which `owner` has, matched by name and in its order."""
+        if np.array_equal(self.features, wanted):
+            return self
+        position = {name: column for column, name in enumerate(self.features)}
+        lacking = [name for name in wanted if name not in position]
+        if lacking:
+            others = sorted(position.keys() - set(wanted))
+            instead = f", and has {listed(others)} instead" if others else ""
+            raise InputError(
+                f"{self.name} lacks {counted(len(lacking), 'feature')} of {owner}: {listed(lacking)}{instead}; "
+                "features are matched by name"
+            )
+        ambiguous = {*names.repeated(self.features), *names.repeated(wanted)} & set(wanted)
+        if ambiguous:
+            raise InputError(f"{self.name}: cannot match by name, as {listed(sorted(ambiguous))} repeats")
+        return self.take_features(np.array([position[name] for name in wanted]))
+
+    def noting(self, *notices: str) -> "Matrix":
+        return replace(self, notices=(*self.notices, *notices))
+
+
+def stack(matrices: Sequence[Matrix]) -> Matrix:
+    """The samples of several inputs with the same features. Labels that all of them have are kept."""
+    first, *others = matrices
+    parts = [first, *(matrix.with_features(first.features, first.name) for matrix in others)]
+    for other in others:
+        first.with_features(other.features, other.name)  # refuses features that only the other has
+    shared = [name for name in first.labels if all(name in part.labels for part in parts)]
+    return replace(
+        first,
+        name=" and ".join(part.name for part in parts),
+        source=Stacked([part.source for part in parts]),
+        ids=np.concatenate([part.ids for part in parts]),
+        has_ids=all(part.has_ids for part in parts),
+        labels={name: np.concatenate([part.labels[name] for part in parts]) for name in shared},
+        notices=tuple(notice for part in parts for notice in part.notices),
+        doubts=tuple(doubt for part in parts for doubt in part.doubts),
+    )

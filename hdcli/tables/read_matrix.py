@@ -1,0 +1,187 @@
+"""An input as a labelled matrix: select, orient, join, transform."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hdcli.core import transforms
+from hdcli.core.arrays import Texts
+from hdcli.core.blocks import Source, Transposed, row_blocks
+from hdcli.core.workers import Workers
+from hdcli.errors import InputError, listed, quoted
+from hdcli.options.reading import MatrixOptions
+from hdcli.tables import arrow, doubts, names
+from hdcli.tables.formats import Data, open_grid
+from hdcli.tables.grid import Grid, numbered
+from hdcli.tables.matrix import Matrix
+from hdcli.tables.roles import assign_roles, choose_id
+from hdcli.tables.rows import with_decimal_points
+from hdcli.tables.sample_sheet import SampleSheet
+from hdcli.tables.scan import scan
+from hdcli.tables.store import Store
+from hdcli.tables.where import Condition
+
+
+def read_matrix(
+    data: Data,
+    options: MatrixOptions,
+    workers: Workers,
+    *,
+    named: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    features: tuple[Texts, str] | None = None,
+) -> Matrix:
+    """Missing cells are NaN, and doubts are left to the caller.
+
+    `named` columns become labels, and so do the `optional` ones that exist. `features` gives the names
+    to keep, in their order, and who asks for them.
+    """
+    sheet = SampleSheet.read(options.samples, workers) if options.samples else None
+    conditions = [Condition.parse(text) for text in options.where]
+    with open_grid(data, options, workers) as grid:
+        on_sheet = [each for each in conditions if sheet and names.find(grid.columns, each.column) is None]
+        in_file = [each for each in conditions if each not in on_sheet]
+        matrix = _as_laid_out(grid, options, [*named, *optional], in_file, workers)
+    transpose = options.transpose
+    if transpose is None and sheet:
+        transpose = sheet.says_transposed(matrix)
+    if transpose is None:
+        matrix = replace(matrix, doubts=(*doubts.orientation(matrix), *matrix.doubts))
+    if transpose:
+        matrix = _transposed(matrix)
+    if sheet:
+        matrix = sheet.joined_to(matrix)
+    for condition in on_sheet:
+        holds = condition.holds(arrow.strings(matrix.label(condition.column)), matrix.spelling)
+        if not holds.any():
+            raise InputError(f"no sample of {matrix.name} meets --where")
+        matrix = matrix.take_rows(np.flatnonzero(holds))
+    for name in (*named, *optional):
+        matrix = _with_label(matrix, name, required=name in named)
+    if features:
+        matrix = matrix.with_features(*features)
+    if not matrix.shape[1]:
+        raise InputError(
+            f"{matrix.name} has no numeric column to use; its others are {listed([matrix.id_name, *matrix.labels])}"
+        )
+    return _transformed(matrix, options.transform, workers) if options.transform else matrix
+
+
+def _as_laid_out(
+    grid: Grid, options: MatrixOptions, named: Sequence[str], conditions: list[Condition], workers: Workers
+) -> Matrix:
+    found = [] if options.transpose else [names.find(grid.columns, name) for name in named]
+    roles = assign_roles(grid, options, [column for column in found if column is not None])
+    tests = [(names.position_of(grid.columns, each.column, grid.name), each) for each in conditions]
+    scanned = scan(grid, roles, tests, workers)
+    id_column = choose_id(grid, roles, scanned.labels)
+    labels: dict[str, Texts] = {}
+    for column, cells in scanned.labels.items():
+        if column != id_column and column not in roles.indexes:
+            name = grid.columns[column]
+            if grid.spelling.decimal == ",":
+                cells = arrow.to_texts(with_decimal_points(arrow.strings(cells)))
+            labels[name if name and name not in labels else f"{name} ({column + 1})".strip()] = cells
+    feature_names = grid.columns[scanned.features]
+    for unnamed in np.flatnonzero(feature_names == ""):
+        feature_names[unnamed] = str(scanned.features[unnamed] + 1)
+    matrix = Matrix(
+        name=grid.name,
+        source=scanned.source,
+        features=feature_names,
+        ids=numbered(scanned.source.shape[0]) if id_column is None else scanned.labels[id_column],
+        id_name="row" if id_column is None else (grid.has_header and grid.columns[id_column]) or "id",
+        has_ids=id_column is not None,
+        labels=labels,
+        spelling=replace(grid.spelling, decimal="."),
+        notices=(*grid.notices, *roles.notices(id_column)),
+        doubts=(*grid.doubts, *roles.doubts, *doubts.missing_codes(grid, scanned, options)),
+    )
+    if not named and not options.columns:
+        matrix = replace(matrix, doubts=(*matrix.doubts, *doubts.long_format(matrix)))
+    return _without_summary_rows(matrix, options.summary_rows)
+
+
+def _without_summary_rows(matrix: Matrix, policy: str | None) -> Matrix:
+    rows = doubts.summary_rows(matrix)
+    if not len(rows) or policy == "keep":
+        return matrix
+    if policy is None:
+        doubt = (
+            f"{matrix.name}: the rows {listed(matrix.ids[rows])} may be summaries rather than data; "
+            "pass --summary-rows drop or --summary-rows keep"
+        )
+        matrix = replace(matrix, doubts=(*matrix.doubts, doubt))
+    return matrix.take_rows(np.delete(np.arange(matrix.shape[0]), rows))
+
+
+def _transposed(matrix: Matrix) -> Matrix:
+    if matrix.labels:
+        matrix = matrix.noting(f"Left out, as they describe features: {listed(matrix.labels)}")
+    return replace(
+        matrix,
+        source=Transposed(matrix.source),
+        features=matrix.ids,
+        ids=matrix.features,
+        id_name="sample",
+        has_ids=True,
+        labels={},
+        transposed=True,
+    )
+
+
+def _with_label(matrix: Matrix, name: str, required: bool) -> Matrix:
+    """In a transposed file the named variable is a row, which has been read as a feature."""
+    labels = [matrix.id_name, *matrix.labels]
+    if names.find(labels, name) is not None:
+        return matrix
+    column = names.find(matrix.features, name)
+    if column is None:
+        if required:
+            raise names.no_such_column([*labels[not matrix.has_ids :], *matrix.features], name, matrix.name)
+        return matrix
+    values = matrix.source.read(columns=slice(column, column + 1))[:, 0]
+    cells = np.array([repr(value).removesuffix(".0") for value in values.tolist()], dtype=object)
+    labelled = replace(matrix, labels=matrix.labels | {matrix.features[column]: cells})
+    return labelled.take_features(np.delete(np.arange(matrix.shape[1]), column))
+
+
+def _transformed(matrix: Matrix, kind: str, workers: Workers) -> Matrix:
+    try:
+        source = transforms.transformed(matrix.source, kind, workers)
+    except transforms.OutsideDomain as fault:
+        place, found = matrix.place(fault.row), ""
+        if fault.column is not None:
+            place += f", column {quoted(matrix.features[fault.column])}"
+            found = f", not {matrix.source.read(np.array([fault.row]), np.array([fault.column])).item():g}"
+        advice = "; log2p1 allows zeros" if kind == "log2" else ""
+        raise InputError(f"{place}: --transform {kind} needs {fault}{found}{advice}") from None
+    if kind in transforms.ACROSS_ROWS:
+        _refuse_newest_first(matrix, kind)
+        matrix = matrix.take_rows(np.arange(1, matrix.shape[0]))
+    return replace(matrix, source=_computed(source, matrix.name, workers))
+
+
+def _refuse_newest_first(matrix: Matrix, kind: str) -> None:
+    """Only ISO dates and plain numbers sort as text does, so only they are checked."""
+    stamps = [each.replace("-", "")[:8] for each in matrix.ids]
+    if (
+        matrix.has_ids
+        and all(each.isdecimal() and len(each) >= 6 for each in stamps)
+        and stamps != sorted(stamps)
+    ):
+        raise InputError(
+            f"{matrix.name}: --transform {kind} needs the rows in time order, oldest first; "
+            f"sort by {quoted(matrix.id_name)}"
+        )
+
+
+def _computed(source: Source, name: str, workers: Workers) -> Source:
+    """Engines read a matrix many times, so a transform is computed once."""
+    wide = source.shape[1] > source.shape[0]
+    tall = Transposed(source) if wide else source
+    store = Store(tall.shape[1], tall.shape[0], name, workers)
+    for block in workers.map(tall.read, row_blocks(tall)):
+        store.append(block)
+    return Transposed(store.finish()) if wide else store.finish()

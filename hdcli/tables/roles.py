@@ -1,0 +1,161 @@
+"""Which columns are features, which are labels, and which one holds the ids."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdcli.core.arrays import Bools, Floats, Ints, Texts
+from hdcli.errors import InputError, listed, quoted
+from hdcli.options.reading import MatrixOptions
+from hdcli.tables import names, vocabulary
+from hdcli.tables.grid import Census, Grid
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Roles:
+    """As far as the sample shows them. A column with no value in it yet is read as numeric."""
+
+    numeric: Ints
+    known_numeric: Bools  # of those, the ones that have shown a number
+    labels: Ints
+    unproven: Ints  # labels only because the sample has a word in them, which may be a stray
+    named: Ints  # labels that an option names
+    indexes: Ints  # row counters: the ids if nothing else is, and otherwise dropped
+    id: int | None  # if an option gives it
+    numbers_named_as_ids: dict[int, str]
+    doubts: tuple[str, ...]
+
+    @property
+    def needed_width(self) -> int:
+        """A row may omit trailing cells, but no feature."""
+        return 1 + int(max([*self.numeric[self.known_numeric][-1:], *self.named], default=-1))
+
+    def notices(self, id_column: int | None) -> Iterator[str]:
+        if id_column in self.numbers_named_as_ids:
+            yield f"Took {quoted(self.numbers_named_as_ids[id_column])} as the id, by its name"
+        if others := [name for column, name in self.numbers_named_as_ids.items() if column != id_column]:
+            yield f"Took {listed(others)} as a label, by its name; --columns '*' --columns NAME makes it a feature"
+
+
+def assign_roles(grid: Grid, options: MatrixOptions, named: Sequence[int]) -> Roles:
+    columns, census = grid.columns, Census.of(grid)
+    id_column = None if options.id is None else names.position_of(columns, options.id, grid.name)
+    pinned = np.isin(np.arange(len(columns)), [*named, *([] if id_column is None else [id_column])])
+    present = ~_picked(grid, options.exclude, "--exclude") | pinned
+    chosen = _picked(grid, options.columns, "--columns") if options.columns else present
+    wordy, empty = census.n_words > 0, census.n_words + census.n_numbers == 0
+    by_name = _roles_by_name(grid, census, set(options.columns))
+    if options.annotation == "keep":
+        by_name = {column: role for column, role in by_name.items() if role != "annotation"}
+    special = np.isin(np.arange(len(columns)), list(by_name))
+    candidates = present & chosen & ~pinned & ~special
+    numeric = np.flatnonzero(candidates & ~wordy)
+
+    def set_aside(*roles: str) -> list[int]:
+        """Columns of numbers that would be features but for their names."""
+        would_be = present & chosen & ~pinned & ~wordy & ~empty
+        return [column for column, role in by_name.items() if role in roles and would_be[column]]
+
+    doubts = [] if options.columns else list(_mixed_quantities(grid, numeric))
+    if (annotation := set_aside("annotation")) and options.annotation is None:
+        doubts.insert(
+            0,
+            f"{grid.name}: {listed(columns[annotation])} may be annotation rather than data; "
+            "pass --annotation drop or --annotation keep",
+        )
+    return Roles(
+        numeric=numeric,
+        known_numeric=census.n_numbers[numeric] > 0,
+        labels=np.flatnonzero(present & (wordy | special | pinned)),
+        unproven=np.flatnonzero(candidates & wordy),
+        named=np.array(named, dtype=int),
+        indexes=np.array([c for c, role in by_name.items() if role == "index" and not pinned[c]], dtype=int),
+        id=id_column,
+        numbers_named_as_ids={column: columns[column] for column in set_aside("id") if columns[column]},
+        doubts=tuple(doubts),
+    )
+
+
+def _picked(grid: Grid, patterns: Sequence[str], flag: str) -> Bools:
+    picked = np.zeros(len(grid.columns), dtype=bool)
+    for pattern in patterns:
+        found = names.matching(grid.columns, pattern)
+        found[grid.vectors.get(pattern, [])] = True
+        if not found.any():
+            raise InputError(f"{flag}: {names.no_such_column(grid.columns, pattern, grid.name)}")
+        if found.sum() > 1 and (grid.columns[found] == pattern).all():
+            names.find(grid.columns, pattern)  # refuses a name that several columns have
+        picked |= found
+    return picked
+
+
+def _roles_by_name(grid: Grid, census: Census, asked_for: set[str]) -> dict[int, str]:
+    """'index', 'id' or 'annotation', for the columns that are no features whatever they hold."""
+    roles = dict.fromkeys(grid.index_columns, "id")
+    if not grid.has_header:
+        return roles
+    first = int((census.n_numbers + census.n_words > 0).argmax())
+    for column, name in vocabulary.recognised(grid.columns):
+        values = census.values[:, column]
+        if name in asked_for or (not name and column != first):
+            continue
+        if vocabulary.INDEX.fullmatch(name) or column in roles:
+            roles[column] = "index" if _counts_rows(values) and vocabulary.INDEX.fullmatch(name) else "id"
+        elif vocabulary.INDEX_IF_COUNTING.fullmatch(name):
+            if column <= first + 1 and len(values) > 9 and _counts_rows(values):
+                roles[column] = "id"
+        elif vocabulary.ANNOTATION.fullmatch(name):
+            if not _has_fractions(values):
+                roles[column] = "annotation"
+        elif vocabulary.AXIS.fullmatch(name) or column == first or not _has_fractions(values):
+            roles[column] = "id"
+    return roles
+
+
+def _counts_rows(values: Floats) -> bool:
+    return bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
+
+
+def _has_fractions(values: Floats) -> bool:
+    return bool((np.rint(values) != values)[~np.isnan(values)].any())
+
+
+def _mixed_quantities(grid: Grid, numeric: Ints) -> Iterator[str]:
+    """Blocks of columns that measure different things, of which an analysis wants one."""
+    vectors = {name: len(columns) for name, columns in grid.vectors.items() if columns[0] in numeric}
+    if len(vectors) > 1:
+        both = " and ".join(f"{quoted(name)} ({width})" for name, width in vectors.items())
+        yield f"{grid.name} has several vector columns, {both}; choose with --columns"
+    families: dict[str, set[str]] = {}
+    for name in grid.columns[numeric[:5000]]:
+        if parts := vocabulary.QUANTITY_OF_SAMPLE.fullmatch(name):
+            families.setdefault(parts["quantity"], set()).add(parts["sample"])
+    shared = [
+        f"{quantity}*"
+        for quantity, samples in families.items()
+        if len(samples) > 1 and list(families.values()).count(samples) > 1
+    ]
+    if shared:
+        yield f"{grid.name} has the column families {listed(shared)}; choose with --columns"
+
+
+def choose_id(grid: Grid, roles: Roles, labels: dict[int, Texts]) -> int | None:
+    """A column named like an id or standing first, if possible one without repeats; a counter comes last."""
+    if roles.id is not None:
+        return roles.id
+    first = min((column for column in labels if column not in roles.indexes), default=None)
+    ranked = []
+    for column, cells in labels.items():
+        name = grid.columns[column]
+        if column in roles.named or vocabulary.ANNOTATION.fullmatch(name):
+            continue
+        by_name = any(kind.fullmatch(name) for kind in (vocabulary.INDEX, vocabulary.ID, vocabulary.AXIS))
+        distinct = len(set(cells)) / len(cells)
+        leads = column == first and column <= len(roles.indexes) and distinct > 0.5
+        if by_name or leads or distinct == 1 or column in grid.index_columns:
+            marked = column in grid.index_columns
+            ranked.append(
+                (column in roles.indexes, not marked, not (by_name or leads), distinct <= 0.5, column)
+            )
+    return min(ranked)[-1] if ranked else None

@@ -1,0 +1,95 @@
+"""Joining a table about the samples to a matrix, by id."""
+
+import os
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hdcli.core.arrays import Texts
+from hdcli.core.workers import Workers
+from hdcli.errors import InputError, counted, listed, quoted
+from hdcli.options.reading import TableOptions
+from hdcli.tables import names
+from hdcli.tables.matrix import Matrix
+from hdcli.tables.rows import read_rows
+
+
+@dataclass(frozen=True, eq=False)
+class SampleSheet:
+    name: str
+    columns: dict[str, Texts]
+
+    @staticmethod
+    def read(path: str, workers: Workers) -> "SampleSheet":
+        rows = read_rows([path], TableOptions(header=True), workers)
+        if repeats := names.repeated(rows.columns):
+            raise InputError(f"{rows.name}: several columns are named {listed(repeats)}")
+        return SampleSheet(rows.name, {name: rows.texts(name) for name in rows.columns})
+
+    def key_for(self, ids: Texts) -> tuple[float, str]:
+        """The column that lists most of the ids, and the share of them that it lists."""
+        forms = (set(ids), set(_shortened(ids)))
+        shares = {
+            name: max(len(form.intersection(cells)) / len(form) for form in forms)
+            for name, cells in self.columns.items()
+        }
+        key = max(shares, key=lambda name: shares[name])
+        return shares[key], key
+
+    def says_transposed(self, matrix: Matrix) -> bool:
+        """Whether the sheet lists the columns of a matrix as laid out, rather than its rows."""
+        by_rows = self.key_for(matrix.ids)[0] if matrix.has_ids else 0
+        by_columns = self.key_for(matrix.features)[0]
+        if by_rows == by_columns:
+            if by_rows:
+                raise InputError(
+                    f"{self.name} matches both axes of {matrix.name}; pass --transpose or --no-transpose"
+                )
+            first = next(iter(self.columns.values()))
+            raise InputError(
+                f"{self.name} ({listed(first[:2])}) lists neither the row ids ({listed(matrix.ids[:2])}) nor the "
+                f"columns ({listed(matrix.features[:2])}) of {matrix.name}; samples are joined by id"
+            )
+        return by_columns > by_rows
+
+    def joined_to(self, matrix: Matrix) -> Matrix:
+        if not matrix.has_ids:
+            raise InputError(
+                f"{matrix.name} has no ids by which to join {self.name}; name their column with --id"
+            )
+        key = self.key_for(matrix.ids)[1]
+        listed_ids = self.columns[key]
+        row_of = {sample: row for row, sample in enumerate(listed_ids)}
+        ids = max(matrix.ids, _shortened(matrix.ids), key=lambda form: sum(each in row_of for each in form))
+        if ids is not matrix.ids:
+            matrix = matrix.noting(
+                f"Matched {quoted(matrix.ids[0])} to {quoted(ids[0])} in {self.name}, and so on"
+            )
+        if repeats := sorted(set(names.repeated(listed_ids)).intersection(ids)):
+            raise InputError(f"{self.name} lists {listed(repeats)} more than once")
+        unused = sorted(row_of.keys() - set(ids), key=lambda each: row_of[each])
+        if absent := [each for each in ids if each not in row_of]:
+            close = names.closest(unused, absent[0])
+            raise InputError(
+                f"{self.name} does not list {listed(absent)} of {matrix.name}"
+                + (f" (is {quoted(close)} meant?)" if close else "")
+                + f"; correct the sheet, or leave it out with {'--exclude' if matrix.transposed else '--where'}"
+            )
+        if unused:
+            matrix = matrix.noting(f"{counted(len(unused), 'row')} of {self.name} unused: {listed(unused)}")
+        rows = np.array([row_of[each] for each in ids])
+        joined = {name: cells[rows] for name, cells in self.columns.items() if name not in (key, "")}
+        for name in joined.keys() & matrix.labels.keys():
+            if not np.array_equal(joined[name], matrix.labels[name]):
+                raise InputError(
+                    f"{matrix.name} and {self.name} differ in {quoted(name)}; --exclude the former's"
+                )
+        return replace(matrix, labels=matrix.labels | joined)
+
+
+def _shortened(ids: Texts) -> Texts:
+    """Paths without their folders and the extensions that all share: ./aln/s1.sorted.bam is s1."""
+    files = [os.path.basename(each) for each in ids]
+    ending = os.path.commonprefix([each[::-1] for each in files])[::-1]  # noqa: RUF071
+    extensions = ending[ending.index(".") :] if "." in ending else ""
+    return np.array([each.removesuffix(extensions) for each in files], dtype=object)

@@ -1,0 +1,102 @@
+"""A table as delimited text."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hdcli.core.arrays import Floats
+from hdcli.core.blocks import spans
+from hdcli.core.workers import Workers
+from hdcli.tables import arrow
+from hdcli.tables.rows import Piece, Rows, output_texts
+from hdcli.tables.table import Block, Patched, Table
+
+_CELLS_PER_PIECE = 2**17
+_LARGEST = np.finfo(np.float64).max
+
+
+def text_pieces(table: Table, separator: str, workers: Workers) -> Iterator[Any]:
+    """The header and then the rows, as buffers of whole lines."""
+    header = _quoted(arrow.strings(table.names), separator)
+    yield separator.join(header.to_pylist()).encode() + b"\n"
+    pieces: list[tuple[slice, Piece | None]]
+    if table.input_rows is None:
+        pieces = [(rows, None) for rows in spans(table.n_rows, _CELLS_PER_PIECE // len(header))]
+    else:
+        bounds = table.input_rows.bounds
+        pieces = [(slice(*bounds[i : i + 2]), piece) for i, piece in enumerate(table.input_rows.pieces)]
+    yield from workers.map(_lines, pieces, table, separator, label="Writing")
+
+
+def _lines(where: tuple[slice, Piece | None], table: Table, separator: str) -> Any:
+    rows, piece = where
+    if rows.start == rows.stop:
+        return b""
+    fields = _input_fields(table.input_rows, piece, separator) if table.input_rows and piece else []
+    for part in table.parts:
+        if not isinstance(part, Block):
+            fields.append(_column_fields(part.cells, rows, separator))
+        elif len(part.names):
+            fields.append(_number_lines(part.source.read(rows), separator))
+    fields[-1] = pc.binary_join_element_wise(fields[-1], arrow.scalar(""), arrow.scalar("\n"))
+    return arrow.string_bytes(pc.binary_join_element_wise(*fields, arrow.scalar(separator)))
+
+
+def _input_fields(rows: Rows, piece: Piece, separator: str) -> list[arrow.Array]:
+    batch = piece.open()
+    if len(rows.positions) == len(piece.grid.columns) and (lines := batch.verbatim(separator)) is not None:
+        return [lines]
+    return [_quoted(output_texts(batch, piece.grid, column), separator) for column in rows.positions]
+
+
+def _column_fields(cells: Patched, rows: slice, separator: str) -> arrow.Array:
+    values = cells.values[rows]
+    if values.dtype == object:
+        fields = _quoted(arrow.strings(values), separator)
+    elif values.dtype.kind == "f":
+        fields = _number_lines(values[:, None], separator)
+    else:
+        fields = arrow.from_numpy(values).cast(pa.string())
+    patches = slice(*np.searchsorted(cells.rows, [rows.start, rows.stop]))
+    if patches.start == patches.stop:
+        return fields
+    patched = np.zeros(len(values), dtype=bool)
+    patched[cells.rows[patches] - rows.start] = True
+    texts = arrow.scalar("") if cells.texts is None else arrow.strings(cells.texts[patches])
+    return pc.replace_with_mask(fields, arrow.from_numpy(patched), texts)
+
+
+def _number_lines(block: Floats, separator: str) -> arrow.Array:
+    """Each row's numbers in the shortest digits that read back exactly; NaN is empty.
+
+    orjson formats floats four times faster than Arrow, and a JSON array is nearly a CSV line.
+    """
+    values = np.ascontiguousarray(block, dtype=np.float64).ravel()
+    if np.isfinite(values).all():
+        text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
+    else:
+        text = orjson.dumps(np.clip(values, -_LARGEST, _LARGEST), option=orjson.OPT_SERIALIZE_NUMPY)
+        text = text.replace(b"null", b"").replace(orjson.dumps(float(_LARGEST)), b"inf")
+    commas = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(","))
+    row_ends = commas[block.shape[1] - 1 :: block.shape[1]]
+    if separator != "," and block.shape[1] > 1:
+        text = text.replace(b",", separator.encode())
+    return arrow.gather(text, np.append(1, row_ends + 1), np.append(row_ends, len(text) - 1))
+
+
+def _quoted(cells: arrow.Array, separator: str) -> arrow.Array:
+    """In quotes where a reader would otherwise split or trim the cell."""
+    content = bytes(arrow.string_bytes(cells))
+    if not any(character.encode() in content for character in separator + '"\r\n '):
+        return cells
+    needs_quotes = pc.match_substring_regex(cells, f'[{re.escape(separator)}"\r\n]|^ | $')
+    quote = arrow.scalar('"')
+    escaped = pc.replace_substring(cells, '"', '""')
+    return pc.if_else(
+        needs_quotes, pc.binary_join_element_wise(quote, escaped, quote, arrow.scalar("")), cells
+    )

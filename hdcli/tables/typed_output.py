@@ -1,0 +1,115 @@
+"""A table with typed columns: in Arrow, and from there in Parquet or Excel."""
+
+import math
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hdcli.errors import InputError
+from hdcli.tables import arrow, vocabulary
+from hdcli.tables.cells import Spelling
+from hdcli.tables.rows import Rows, output_texts
+from hdcli.tables.table import Block, Patched, Table
+
+_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
+
+
+def to_arrow(table: Table, n_rows: int | None = None) -> Any:
+    """The table, or its first rows."""
+    rows = slice(0, min(table.n_rows, n_rows or table.n_rows))
+    arrays = _input_columns(table.input_rows, rows.stop) if table.input_rows else []
+    for part in table.parts:
+        if isinstance(part, Block):
+            values = np.asfortranarray(part.source.read(rows)).ravel(order="F")
+            cells = arrow.from_numpy(values, np.isnan(values) if np.isnan(values).any() else None)
+            arrays += [cells.slice(column * rows.stop, rows.stop) for column in range(len(part.names))]
+        else:
+            arrays.append(_column(part.cells, rows))
+    return pa.Table.from_arrays(arrays, names=table.names)
+
+
+def _column(cells: Patched, rows: slice) -> arrow.Array:
+    values = cells.values[rows]
+    missing = np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), dtype=bool)
+    if cells.texts is None:
+        missing[cells.rows[cells.rows < rows.stop]] = True
+    return arrow.from_numpy(values, missing)
+
+
+def _input_columns(rows: Rows, n_rows: int) -> list[arrow.Array]:
+    def columns_of(piece: Any) -> list[arrow.Array]:
+        batch = piece.open()
+        if piece.grid.separator is None:
+            return [batch.typed(column) for column in rows.positions]
+        return [output_texts(batch, piece.grid, column) for column in rows.positions]
+
+    pieces = rows.pieces[: max(1, int(np.searchsorted(rows.bounds, n_rows)))]
+    columns = [
+        pa.concat_arrays(parts)[:n_rows] for parts in zip(*rows.workers.map(columns_of, pieces), strict=True)
+    ]
+    if rows.grid.separator is None:
+        return columns
+    spelling = Spelling(".", rows.grid.spelling.na, rows.grid.spelling.not_na)
+    return [
+        _as_numbers(cells, spelling) if name in rows.numeric and not vocabulary.ID.fullmatch(name) else cells
+        for name, cells in zip(rows.columns, columns, strict=True)
+    ]
+
+
+def _as_numbers(cells: arrow.Array, spelling: Spelling) -> arrow.Array:
+    """Text becomes numbers only where nothing is lost: not 007, a long integer or 1e-400."""
+    values, words = spelling.parse(cells)
+    lossy = pc.match_substring_regex(
+        cells, r"^-?0\d|^-?\d{16,}$|[eE][-+]?(30[89]|3[1-9]\d|[4-9]\d\d|\d{4,})$"
+    )
+    if words.any() or arrow.to_bools(lossy).any():
+        return cells
+    numbers = arrow.from_numpy(values, np.isnan(values))
+    whole = not np.isinf(values).any() and not any(
+        mark in bytes(arrow.string_bytes(cells)) for mark in b".eE"
+    )
+    return numbers.cast(pa.int64()) if whole else numbers
+
+
+def write_parquet(table: Table, file: IO[bytes]) -> None:
+    from pyarrow.parquet import write_table
+
+    columns = to_arrow(table)
+    # Dictionaries and statistics cost time per column and gain nothing on floats.
+    is_text = [pa.types.is_string(kind) for kind in columns.schema.types]
+    texts = [name for name, text in zip(table.names, is_text, strict=True) if text]
+    write_table(columns, file, use_dictionary=texts, write_statistics=columns.num_columns < 1000)
+
+
+def write_xlsx(table: Table, file: IO[bytes]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    if table.n_rows >= _EXCEL_ROWS or len(table.names) > _EXCEL_COLUMNS:
+        raise InputError(
+            f"{table.n_rows:,} rows x {len(table.names):,} columns do not fit in an Excel sheet; write .csv or .parquet"
+        )
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet()
+
+    def cell(value: Any) -> Any:
+        """openpyxl would take '=..' for a formula and round a float to 16 digits, so each is typed here."""
+        if value is None or isinstance(value, bool):
+            return value
+        is_number = isinstance(value, int | float) and math.isfinite(value)
+        if len(text := str(value)) > _EXCEL_CHARACTERS:
+            raise InputError(
+                f"a cell of {len(text):,} characters does not fit in Excel; write .csv or .parquet"
+            )
+        typed = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\N{REPLACEMENT CHARACTER}", text))
+        typed.data_type = "n" if is_number else "s"
+        return typed
+
+    sheet.append([cell(name) for name in table.names])
+    for batch in to_arrow(table).to_batches(1000):
+        for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            sheet.append([cell(value) for value in row])
+    workbook.save(file)

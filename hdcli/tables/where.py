@@ -1,0 +1,62 @@
+"""The row conditions of --where."""
+
+import operator
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hdcli.core.arrays import Bools
+from hdcli.errors import InputError, quoted
+from hdcli.tables import arrow
+from hdcli.tables.cells import Spelling, as_numbers
+from hdcli.tables.grid import Batch
+
+_RELATIONS = {
+    "!=": operator.ne,
+    "<=": operator.le,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "=": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: str
+    relation: Any
+    value: str
+
+    @staticmethod
+    def parse(text: str) -> "Condition":
+        parts = re.fullmatch(f"(.*?)({'|'.join(_RELATIONS)})(.*)", text, re.DOTALL)
+        if parts is None:
+            raise InputError(f"--where needs a test such as 'group=A' or 'age>30', not {quoted(text)}")
+        return Condition(parts[1].strip(), _RELATIONS[parts[2]], parts[3].strip())
+
+    def holds(self, cells: arrow.Array, spelling: Spelling) -> Bools:
+        """Numbers compare as numbers, the rest as text. A missing cell equals only the empty value."""
+        values, words = spelling.parse(cells)
+        missing = np.isnan(values) & ~words
+        coded = cells.dictionary_encode()
+        texts = arrow.to_texts(coded.dictionary)
+        as_text = self.relation(texts, self.value).astype(bool)[arrow.raw_values(coded.indices, np.int32)]
+        is_equality = self.relation in (operator.eq, operator.ne)
+        if is_equality and not self.value:
+            return self.relation(missing, True)
+        number = as_numbers((self.value,))
+        if not number:
+            return as_text if is_equality else as_text & ~missing
+        as_number = self.relation(values, number[0])
+        # Long ids can differ and still round to the same float.
+        return np.where(np.abs(values) >= 2**53, as_text, as_number) if is_equality else as_number
+
+
+def selected(batch: Batch, conditions: list[tuple[int, Condition]], spelling: Spelling) -> Batch:
+    """The rows that meet every condition, each given with its column's position."""
+    for column, condition in conditions:
+        batch = batch.take(np.flatnonzero(condition.holds(batch.texts(column), spelling)))
+    return batch
