@@ -1,0 +1,68 @@
+"""A label column as the groups that a test compares, or as the strata within which it compares them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdcli.core.arrays import Ints, Texts
+from hdcli.errors import InputError, counted, listed, quoted
+from hdcli.tables.matrix import Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    names: tuple[str, ...]
+    codes: Ints  # (n,) each row's position in `names`
+
+    @property
+    def sizes(self) -> Ints:
+        return np.bincount(self.codes, minlength=len(self.names))
+
+    def rows(self, group: int) -> Ints:
+        return np.flatnonzero(self.codes == group)
+
+
+def levels(matrix: Matrix, column: str) -> Groups:
+    """A column's different texts: by value if all are numbers, else alphabetically in any letter case.
+
+    The order of the rows has no say, so sorting a file never flips the sign of an effect.
+    """
+    cells = matrix.label(column)
+    found = set(cells.tolist())
+    try:
+        names = sorted(found, key=lambda name: (np.nan_to_num(float(name), nan=np.inf), name))
+    except ValueError:
+        names = sorted(found, key=lambda name: (name.casefold(), name))
+    return _coded(cells, names)
+
+
+def groups_of(matrix: Matrix, column: str, *, reference: str | None = None, min_rows: int = 2) -> Groups:
+    """Two or more groups of at least `min_rows` rows, in the order of `levels` with the reference first."""
+    groups = levels(matrix, column)
+    place = f"{matrix.name}, column {quoted(column)}"
+    if len(groups.names) < 2:
+        raise InputError(f"{place}: every row is {quoted(groups.names[0])}, but --group needs two groups")
+    small = np.flatnonzero(groups.sizes < min_rows)
+    if len(small) > max(2, len(groups.names) / 2):
+        raise InputError(
+            f"{place} has {len(groups.names):,} different values in {counted(len(groups.codes), 'row')}; "
+            f"--group needs a column of classes, each with at least {min_rows} rows"
+        )
+    if len(small):
+        name = groups.names[small[0]]
+        raise InputError(
+            f"{place}: group {quoted(name)} has {counted(groups.sizes[small[0]], 'row')}, but each needs at "
+            f"least {min_rows}; leave it out with --where {quoted(f'{column}!={name}')}"
+        )
+    if reference is None:
+        return groups
+    if reference not in groups.names:
+        raise InputError(
+            f"{place} has no group {quoted(reference)} for --reference; its groups are {listed(groups.names, 8)}"
+        )
+    return _coded(matrix.label(column), sorted(groups.names, key=lambda name: name != reference))
+
+
+def _coded(cells: Texts, names: list[str]) -> Groups:
+    position = {name: code for code, name in enumerate(names)}
+    return Groups(tuple(names), np.array([position[cell] for cell in cells.tolist()]))
