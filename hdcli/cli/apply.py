@@ -1,0 +1,32 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hdcli.cli.command import File, command
+from hdcli.options.apply import ApplyOptions
+from hdcli.options.reading import MatrixOptions
+
+if TYPE_CHECKING:
+    from hdcli.analyses.result import Result
+    from hdcli.core.workers import Workers
+
+ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file that --save-model wrote.")]
+
+
+@command(
+    examples=[
+        "hd pca sample_data/khan.csv -k 5 --save-model khan.hdm",
+        "hd apply khan.hdm sample_data/khan_test.csv -o scores.csv",
+    ],
+    figure=False,
+)
+def apply(
+    model: ModelFile, file: File, options: ApplyOptions, reading: MatrixOptions, workers: "Workers"
+) -> "Result":
+    """Apply a saved pca or lasso model to new samples.
+
+    Features are matched by name, and are transformed, centred and scaled as the training data was.
+    """
+    from hdcli.analyses.apply import apply
+
+    return apply(model, file, options, reading, workers)

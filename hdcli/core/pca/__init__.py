@@ -1,0 +1,1 @@
+"""Principal components: decompositions, rank rules, the spiked model, probabilistic PCA, the autoencoder."""
