@@ -9,6 +9,7 @@ import numpy as np
 from hdcli.analyses.missing import Gaps, settle_missing
 from hdcli.analyses.plausibility import matrix_notices
 from hdcli.analyses.result import Input
+from hdcli.core.arrays import Texts
 from hdcli.core.moments import Moments
 from hdcli.core.preparation import Recipe
 from hdcli.core.workers import Workers
@@ -31,6 +32,7 @@ class Dataset:
     input: Input
     notices: tuple[str, ...]
     reading: MatrixOptions
+    features_as_read: Texts  # before any was dropped; a transform across features saw all of these
 
     @property
     def has_gaps(self) -> bool:
@@ -60,6 +62,7 @@ def settle(
     """Stop on a doubtful reading, apply --missing, and look for signs of a misread."""
     if matrix.doubts:
         raise InputError(matrix.doubts[0])
+    features_as_read = matrix.features
     matrix, moments, n_missing = settle_missing(matrix, reading.missing, gaps, named, workers)
     overflowing = ~(moments.squares < _LARGEST_SQUARE) | ~(np.abs(moments.mean) < _LARGEST_SQUARE**0.5)
     if overflowing.any():
@@ -71,6 +74,7 @@ def settle(
         input=_described(matrix, n_missing, reading),
         notices=(*matrix.notices, *matrix_notices(matrix, moments, reading, workers)),
         reading=reading,
+        features_as_read=features_as_read,
     )
 
 

@@ -15,7 +15,7 @@ from hdcli.tables.names import repeated
 
 # Checks that need no exact answer look at this many rows and columns.
 _GLANCE = 1000
-_DOMINANT_SHARE = 0.8
+_DOMINANT_SHARE = 0.9
 
 
 def matrix_notices(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_origin
 import typer
 
 from hdcli.options.base import Options, declaration, flag, value_type
-from hdcli.options.running import FigureOptions, OutputOptions, RunOptions
+from hdcli.options.running import FigureOnlyOptions, FigureOptions, OutputOptions, ReportOptions, RunOptions
 
 if TYPE_CHECKING:
     from hdcli.analyses.result import Result
@@ -18,19 +18,21 @@ File = Annotated[str, typer.Argument(metavar="FILE", help="The input table, or -
 
 
 def command(
-    *, examples: Sequence[str], figure: bool = True
+    *, examples: Sequence[str], figure: bool = True, figure_only: bool = False
 ) -> Callable[[Callable[..., "Result"]], typer.Typer]:
     """Declare a command.
 
     The function's parameters are typer arguments (the input paths), `Options` groups, whose fields become
-    flags, and `workers`. Its docstring is the help. With `figure` it takes --plot and --color.
+    flags, and `workers`. Its docstring is the help. With `figure` it takes --plot and --color; with
+    `figure_only`, -o names the figure.
     """
 
     def declare(analyse: Callable[..., "Result"]) -> typer.Typer:
         parameters = [each for each in signature(analyse).parameters.values() if each.name != "workers"]
         groups = {each.name: each.annotation for each in parameters if _is_group(each.annotation)}
         arguments = [each for each in parameters if each.name not in groups]
-        shared = [OutputOptions, *([FigureOptions] if figure else []), RunOptions]
+        drawing = FigureOnlyOptions if figure_only else FigureOptions
+        shared = [ReportOptions if figure_only else OutputOptions, *([drawing] if figure else []), RunOptions]
 
         def run(**values: Any) -> int:
             from hdcli.cli.job import Job
@@ -41,7 +43,7 @@ def command(
                 arguments=[path for value in given.values() for path in _as_list(value)],
                 options=list(own.values()),
                 output=_filled(OutputOptions, values),
-                figure=_filled(FigureOptions, values) if figure else FigureOptions(),
+                figure=_filled(drawing, values),
                 running=_filled(RunOptions, values),
             )
             return job.run(partial(analyse, **given, **own))
@@ -64,7 +66,7 @@ def _is_group(annotation: Any) -> bool:
 
 
 def _filled(group: Any, values: dict[str, Any]) -> Any:
-    return group(**{each.name: values[each.name] for each in fields(group)})
+    return group(**{each.name: values.get(each.name) for each in fields(group)})
 
 
 def _as_list(value: str | list[str] | None) -> list[str]:
@@ -85,7 +87,7 @@ def _flags(group: type[Options]) -> Iterator[Parameter]:
             _flag_forms(each),
             *declared.aliases,
             help=declared.help,
-            metavar=declared.metavar or ("" if value_type(each) is bool else None),
+            metavar=declared.metavar or (" " if value_type(each) is bool else None),
             rich_help_panel=declared.panel or group.panel,
             show_default=each.default not in (None, ()) and each.default is not False,
         )

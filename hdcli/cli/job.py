@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from hdcli.errors import InputError, printable
-from hdcli.limits import usable_cpus, usable_memory
+from hdcli.limits import usable_cpus
 from hdcli.options.base import Options
 from hdcli.options.running import FigureOptions, OutputOptions, RunOptions
 from hdcli.tables.destinations import Destinations, check_destinations
@@ -28,11 +28,17 @@ class Job:
     running: RunOptions
 
     def run(self, analyse: Callable[..., "Result"]) -> int:
-        workers = self._workers()
+        self._limit_library_threads()
         self._check_before_work()
-        result = analyse(workers=workers)
-        preview = self.output.output is None and self._table_is_homeless and sys.stdout.isatty()
-        written = self._write(result, workers, preview)
+        from hdcli.analyses.running import open_workers
+        from hdcli.report.progress import progress_bar
+
+        shows_progress = sys.stderr.isatty() and not self.output.quiet
+        with open_workers(self.running, progress_bar if shows_progress else None) as workers:
+            result = analyse(workers=workers)
+            has_no_file = bool(result.tables) and self.output.output is None and self._table_is_homeless
+            preview = has_no_file and sys.stdout.isatty()
+            written = self._write(result, workers, preview)
         if self.output.quiet and not preview:
             for notice in result.notices:
                 print(printable(f"Note: {notice}"), file=sys.stderr)
@@ -42,21 +48,13 @@ class Job:
             show(summary(result, written, preview), sys.stderr)
         return GATE_FAILED if result.gate_failed else 0
 
-    def _workers(self) -> "Workers":
-        threads = self.running.threads or usable_cpus()
-        # The numerical libraries read these as they load. Idle BLAS threads would otherwise spin.
+    def _limit_library_threads(self) -> None:
+        """The numerical libraries read these as they load. Idle BLAS threads would otherwise spin."""
+        threads = str(self.running.threads or usable_cpus())
         os.environ.update(
-            dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
+            dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), threads)
         )
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
-        from hdcli.core.workers import Workers, untracked
-        from hdcli.report.progress import progress_bar
-
-        return Workers(
-            threads=threads,
-            memory=self.running.memory_bytes or usable_memory(),
-            track=progress_bar if sys.stderr.isatty() and not self.output.quiet else untracked,
-        )
 
     @property
     def _table_is_homeless(self) -> bool:
@@ -101,7 +99,7 @@ class Job:
         if output.out_dir is not None or output.json:
             from hdcli.report.record import record
 
-            run_record = record(result, self.options)
+            run_record = record(result, self.options, workers)
         if output.out_dir is not None:
             tables = {self._in_out_dir(name): name for name in result.tables}
             files[record_path := os.path.join(output.out_dir, "run.json")] = run_record

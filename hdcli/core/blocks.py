@@ -6,6 +6,8 @@ larger than memory and on a cluster. Sources are picklable and safe to read from
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
@@ -108,9 +110,13 @@ class Stacked:
 
     parts: Sequence[Source]
 
+    @cached_property
+    def _bounds(self) -> list[int]:
+        return [0, *accumulate(part.shape[0] for part in self.parts)]
+
     @property
     def shape(self) -> tuple[int, int]:
-        return sum(part.shape[0] for part in self.parts), self.parts[0].shape[1]
+        return self._bounds[-1], self.parts[0].shape[1]
 
     @property
     def in_memory(self) -> bool:
@@ -119,12 +125,15 @@ class Stacked:
     def read(self, rows: Index = ALL, columns: Index = ALL) -> Floats:
         wanted = positions(rows, self.shape[0])
         block = np.empty((len(wanted), len(positions(columns, self.shape[1]))))
-        first = 0
-        for part in self.parts:
-            inside = np.flatnonzero((wanted >= first) & (wanted < first + part.shape[0]))
-            if len(inside):
-                block[as_slice(inside)] = part.read(as_slice(wanted[inside] - first), columns)
-            first += part.shape[0]
+        order = np.argsort(wanted, kind="stable")
+        cuts = np.searchsorted(wanted[order], self._bounds).tolist()
+        consecutive = isinstance(as_slice(wanted), slice)
+        for part, first, start, stop in zip(self.parts, self._bounds, cuts, cuts[1:], strict=False):
+            if start < stop and consecutive:
+                top = int(wanted[start]) - first
+                block[start:stop] = part.read(slice(top, top + stop - start), columns)
+            elif start < stop:
+                block[order[start:stop]] = part.read(wanted[order[start:stop]] - first, columns)
         return block
 
 

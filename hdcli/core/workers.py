@@ -1,5 +1,6 @@
 """The `map` that engines are handed, with the run's memory budget and its progress callback."""
 
+import os
 import sys
 import threading
 from collections import deque
@@ -37,6 +38,8 @@ class Workers:
 
     threads: int = 1
     memory: int = field(default_factory=usable_memory)
+    scratch: str | None = None  # the folder for what memory cannot hold
+    cluster: str | None = None  # where `distribute` sends its pieces
     track: Tracker = untracked
 
     def map(
@@ -46,11 +49,7 @@ class Workers:
 
         Only a few pieces are in flight at once, so a reduction over the results needs bounded memory.
         """
-        total = len(pieces) if isinstance(pieces, Sized) else None
-        with self.track(label, total) if label else untracked("", None) as advance:
-            for result in self._results(function, iter(pieces), shared):
-                advance(1)
-                yield result
+        return self._tracked(self._results(function, iter(pieces), shared), pieces, label)
 
     def distribute(
         self, function: Callable[..., R], pieces: Iterable[Any], *shared: Any, label: str | None = None
@@ -67,6 +66,14 @@ class Workers:
         """The part of the budget that data may take."""
         return max(self.memory - _OVERHEAD_BYTES, self.memory // 8)
 
+    def record(self) -> dict[str, Any]:
+        """What the run's record says of the workers."""
+        return {}
+
+    def discard(self, scratch_file: str) -> None:
+        """Remove an open scratch file's name, as soon as no worker needs it."""
+        os.unlink(scratch_file)
+
     def require(self, n_bytes: float, purpose: str) -> None:
         """Refuse, before allocating it, memory that the budget cannot give."""
         if n_bytes > self.spare_memory:
@@ -74,6 +81,13 @@ class Workers:
                 f"{purpose} needs {byte_size(n_bytes)}, which does not fit in the memory budget of "
                 f"{byte_size(self.memory)}; raise --memory or select less"
             )
+
+    def _tracked(self, results: Iterator[R], pieces: Iterable[Any], label: str | None) -> Iterator[R]:
+        total = len(pieces) if isinstance(pieces, Sized) else None
+        with self.track(label, total) if label else untracked("", None) as advance:
+            for result in results:
+                advance(1)
+                yield result
 
     def _results(self, function: Callable[..., R], pieces: Iterator[Any], shared: Any) -> Iterator[R]:
         first = list(islice(pieces, 2))

@@ -8,9 +8,15 @@ from hdcli.options.base import Options, option
 
 
 @dataclass(frozen=True, kw_only=True)
-class OutputOptions(Options):
+class ReportOptions(Options):
     panel = "Output"
 
+    json: bool = option(False, "Print the run's JSON record in place of the table.")
+    quiet: bool = option(False, "Print only notices and errors.", "-q")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions(ReportOptions):
     output: str | None = option(
         None,
         "Write the main table here: .csv, .tsv (also .gz, .bz2, .zst), .parquet or .xlsx.",
@@ -20,8 +26,6 @@ class OutputOptions(Options):
     )
     out_dir: str | None = option(None, "Write every table and run.json into this folder.", metavar="DIR")
     format: str | None = option(None, "Format of the tables in --out-dir, such as tsv.gz.", metavar="EXT")
-    json: bool = option(False, "Print the run's JSON record in place of the table.")
-    quiet: bool = option(False, "Print only notices and errors.", "-q")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +37,27 @@ class FigureOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class FigureOnlyOptions(FigureOptions):
+    """For a command whose figure is its output."""
+
+    plot: str | None = option(
+        None, "The figure: .png, .svg or .pdf. Required.", "-o", "--output", metavar="FILE", file="output"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.plot is None:
+            raise InputError("name the figure's file with -o, such as -o figure.png")
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunOptions(Options):
     panel = "Running"
 
     threads: int | None = option(None, "Threads to use. Default: the job's CPUs.", metavar="N", at_least=1)
     memory: str | None = option(None, "Memory budget, such as 2G. Default: the job's limit.", metavar="SIZE")
+    scratch: str | None = option(None, "Folder for data beyond the budget. Default: $TMPDIR.", metavar="DIR")
+    cluster: str | None = option(None, "Compute on Dask: a scheduler's address or file.", metavar="WHERE")
     debug: bool = option(False, "Show a traceback on errors.")
 
     @property

@@ -8,10 +8,11 @@ import orjson
 
 from hdcli import __version__
 from hdcli.analyses.result import Result
+from hdcli.core.workers import Workers
 from hdcli.options.base import Options
 
 
-def record(result: Result, options: Sequence[Options]) -> bytes:
+def record(result: Result, options: Sequence[Options], workers: Workers) -> bytes:
     """NaN and infinities become null."""
     given = {name: value for group in options for name, value in group.record().items()}
     content = {
@@ -22,6 +23,7 @@ def record(result: Result, options: Sequence[Options]) -> bytes:
         "input": result.input.facts,
         "result": result.scalars,
         "notices": result.notices,
+        **workers.record(),
     }
     return orjson.dumps(_plain(content), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 

@@ -1,6 +1,6 @@
 """Delimited text as a grid."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -15,6 +15,7 @@ from hdcli.tables import arrow
 from hdcli.tables.cells import Spelling
 from hdcli.tables.grid import Batch, Grid, sample_rows
 from hdcli.tables.layout import is_comment, preamble_end, settle_layout
+from hdcli.tables.scratch import Shelf
 from hdcli.tables.streams import Chunk
 from hdcli.tables.tokens import QUOTE, SPACE, Tokens, tokenise
 
@@ -34,12 +35,12 @@ class TextBatch:
     dialect: _Dialect
     tokens: Tokens
     first_line: int
-    records: Ints
+    rows: Ints  # the tokens' records
     starts: Ints  # (rows, width); the cells that a short row omits are empty
     ends: Ints
 
     def __len__(self) -> int:
-        return len(self.records)
+        return len(self.rows)
 
     def numbers(self, columns: Ints) -> tuple[Floats, Ints]:
         """All wanted cells go to Arrow's float parser as one long column."""
@@ -69,16 +70,16 @@ class TextBatch:
 
     def verbatim(self, separator: str) -> arrow.Array | None:
         dialect = self.dialect
-        complete = (self.tokens.counts[self.records] >= dialect.width).all()
+        complete = (self.tokens.counts[self.rows] >= dialect.width).all()
         if not complete or separator != dialect.separator or dialect.spelling.decimal != ".":
             return None
         return arrow.gather(self.tokens.data, self.starts[:, 0], self.ends[:, -1])
 
     def take(self, rows: Ints) -> "TextBatch":
-        return replace(self, records=self.records[rows], starts=self.starts[rows], ends=self.ends[rows])
+        return replace(self, rows=self.rows[rows], starts=self.starts[rows], ends=self.ends[rows])
 
     def place(self, row: int) -> str:
-        return f"{self.dialect.name}, line {self.first_line + self.tokens.lines_before(self.records[row])}"
+        return f"{self.dialect.name}, line {self.first_line + self.tokens.lines_before(self.rows[row])}"
 
 
 def _parse_into(values: Floats, spaced_cells: arrow.Array) -> bool:
@@ -92,13 +93,17 @@ def _parse_into(values: Floats, spaced_cells: arrow.Array) -> bool:
 @dataclass(kw_only=True, eq=False)
 class TextGrid(Grid):
     dialect: _Dialect
+    shelf: Shelf
+
+    def kept(self, piece: Chunk) -> Callable[[], Chunk]:
+        return self.shelf.keep(piece, len(piece.data))
 
     def open(self, piece: Chunk, needed_width: int) -> Batch:
         batch = _split_rows(_checked_text(piece, self.name), self.dialect)
-        counts, width = batch.tokens.counts[batch.records], self.dialect.width
+        counts, width = batch.tokens.counts[batch.rows], self.dialect.width
         wrong = counts < needed_width
         if (counts > width).any():
-            wrong |= batch.tokens.filled_counts()[batch.records] > width
+            wrong |= batch.tokens.filled_counts()[batch.rows] > width
         if wrong.any():
             row = int(wrong.argmax())
             advice = "is the file cut short? If the table ends above it, use --rows"
@@ -110,7 +115,9 @@ class TextGrid(Grid):
         return batch
 
 
-def text_grid(chunks: Iterator[Chunk], name: str, options: TableOptions, n_bytes: int | None) -> Grid:
+def text_grid(
+    chunks: Iterator[Chunk], name: str, options: TableOptions, n_bytes: int | None, shelf: Shelf
+) -> Grid:
     head = _checked_text(_head(_after_lines(chunks, options.skip or 0), name), name)
     layout = settle_layout(head.data, head.first_line, name, options)
     spelling = Spelling(layout.decimal, options.na, options.not_na)
@@ -119,9 +126,9 @@ def text_grid(chunks: Iterator[Chunk], name: str, options: TableOptions, n_bytes
         head.data[layout.data_start :], head.first_line + head.data.count(b"\n", 0, layout.data_start)
     )
     top = _split_rows(_first_lines(first, len(sample_rows(10**9, dialect.width))), dialect)
-    pieces = chain([first], chunks)
+    pieces: Iterator[Chunk] = chain([first], chunks)
     if options.rows:
-        pieces = chain(_first_rows(pieces, dialect, options.rows))
+        pieces = _first_rows(pieces, dialect, options.rows)
         top, n_bytes = top.take(np.arange(min(len(top), options.rows))), None
     return TextGrid(
         name=name,
@@ -135,6 +142,7 @@ def text_grid(chunks: Iterator[Chunk], name: str, options: TableOptions, n_bytes
         notices=layout.notices,
         doubts=layout.doubts,
         dialect=dialect,
+        shelf=shelf,
     )
 
 
@@ -219,7 +227,7 @@ def _first_rows(chunks: Iterator[Chunk], dialect: _Dialect, n_rows: int) -> Iter
     for chunk in chunks:
         batch = _split_rows(chunk, dialect)
         if len(batch) >= n_rows:
-            yield replace(chunk, data=chunk.data[: batch.tokens.record_start(batch.records[n_rows - 1] + 1)])
+            yield replace(chunk, data=chunk.data[: batch.tokens.record_start(batch.rows[n_rows - 1] + 1)])
             return
         n_rows -= len(batch)
         yield chunk

@@ -10,7 +10,6 @@ from datetime import datetime, time
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from hdcli.core.workers import Workers
 from hdcli.errors import HdError, InputError, listed, quoted
@@ -18,27 +17,33 @@ from hdcli.options.reading import TableOptions
 from hdcli.tables import streams
 from hdcli.tables.delimited import text_grid
 from hdcli.tables.grid import Grid
+from hdcli.tables.scratch import Shelf
 
-# A path, - for standard input, a pandas frame or series, or an array.
+# A path, - for standard input, a pandas frame or series, an array, or a grid that is open already.
 Data = Any
-
-_BATCH_CELLS = 2**24
 
 
 @contextmanager
 def open_grid(data: Data, options: TableOptions, workers: Workers) -> Iterator[Grid]:
+    if isinstance(data, Grid):
+        yield data
+        return
     if not isinstance(data, str | os.PathLike):
         from hdcli.tables.typed import array_grid, frame_grid
 
         if hasattr(data, "iloc"):
             yield frame_grid(data.to_frame() if data.ndim == 1 else data, "the frame", options)
         else:
-            yield array_grid(np.asarray(data), "the array", options)
+            yield array_grid(np.asarray(data), "the array", options, workers)
         return
     path = os.fspath(data)
     name = "standard input" if path == "-" else path
     if os.path.isdir(path):
-        yield _parquet_folder(path, options, workers)
+        from hdcli.tables.columnar import parquet_folder_grid
+
+        with _as_damage(path, "Parquet"):
+            grid = parquet_folder_grid(path, options, workers)
+        yield grid
         return
     try:
         file = open(0 if path == "-" else path, "rb", closefd=path != "-")  # noqa: SIM115
@@ -64,8 +69,8 @@ def _text(
     blocks: Iterator[bytes], name: str, options: TableOptions, workers: Workers, size: int | None
 ) -> Grid:
     # Splitting a line takes many times its size.
-    longest_line = min(streams.MAX_LINE_BYTES, workers.spare_memory // 8)
-    return text_grid(streams.line_chunks(blocks, name, longest_line), name, options, size)
+    chunks = streams.line_chunks(blocks, name, min(streams.MAX_LINE_BYTES, workers.spare_memory // 8))
+    return text_grid(chunks, name, options, size, Shelf(workers, name))
 
 
 @contextmanager
@@ -82,71 +87,28 @@ def _as_damage(name: str, kind: str) -> Iterator[None]:
         ) from error
 
 
-def _arrow(batches: Any, schema: Any, n_rows: int, name: str, kind: str, options: TableOptions) -> Grid:
-    from hdcli.tables.typed import arrow_grid
-
-    def checked() -> Iterator[Any]:
-        with _as_damage(name, kind):
-            for batch in batches:
-                batch.validate(full=True)
-                yield batch
-
-    return arrow_grid(checked(), schema, n_rows, name, options)
-
-
-def _batch_rows(schema: Any, workers: Workers) -> int:
-    """Each batch costs time per column, so wide tables want large ones. A list is taken as 1,000 columns."""
-    width = sum(1000 if pa.types.is_nested(kind) else 1 for kind in schema.types)
-    return max(1, min(2**18, min(_BATCH_CELLS, workers.spare_memory // 64) // max(1, width)))
-
-
 def _parquet(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
-    from pyarrow.parquet import ParquetFile
+    from hdcli.tables.columnar import parquet_grid
 
-    source = ParquetFile(
-        _native(file),
-        thrift_string_size_limit=2**30,
-        thrift_container_size_limit=2**30,
-        page_checksum_verification=True,
-    )
-    schema = source.schema_arrow
-    batches = source.iter_batches(_batch_rows(schema, workers), use_threads=workers.threads > 1)
-    return _arrow(batches, schema, source.metadata.num_rows, name, "Parquet", options)
-
-
-def _native(file: Any) -> Any:
-    """Arrow reads a file by its path without calling back into Python for each column."""
-    return pa.OSFile(file.name) if isinstance(getattr(file, "name", None), str) else file
-
-
-def _parquet_folder(path: str, options: TableOptions, workers: Workers) -> Grid:
-    from pyarrow.dataset import dataset
-
-    with _as_damage(path, "Parquet"):
-        parts = dataset(path, format="parquet", partitioning="hive")
-        if not parts.files:
-            raise InputError(f"{path} is a folder without Parquet files")
-        batches = parts.to_batches(
-            batch_size=_batch_rows(parts.schema, workers), batch_readahead=1, fragment_readahead=1
-        )
-        return _arrow(batches, parts.schema, parts.count_rows(), path, "Parquet", options)
+    return parquet_grid(_path(file) or file, name, options, workers)
 
 
 def _feather(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
-    source = pa.ipc.open_file(_native(file))
-    batches = (source.get_batch(index) for index in range(source.num_record_batches))
-    return _arrow(batches, source.schema, _feather_rows(source), name, "Feather", options)
+    from hdcli.tables.columnar import feather_grid
 
-
-def _feather_rows(source: Any) -> int:
-    return sum(len(source.get_batch(index)) for index in range(source.num_record_batches))
+    return feather_grid(_path(file) or file, name, options, workers)
 
 
 def _npy(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
     from hdcli.tables.typed import array_grid
 
-    on_disk = isinstance(getattr(file, "name", None), str)
-    return array_grid(np.load(file.name, mmap_mode="r") if on_disk else np.load(file), name, options)
+    path = _path(file)
+    values = np.load(path, mmap_mode="r") if path else np.load(file)
+    return array_grid(values, name, options, workers, path)
+
+
+def _path(file: Any) -> str | None:
+    return file.name if isinstance(getattr(file, "name", None), str) else None
 
 
 def _xlsx(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:

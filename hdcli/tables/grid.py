@@ -1,12 +1,13 @@
 """A table as its file lays it out, before any column has a role. Every format is read through these."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints, Texts
+from hdcli.core.blocks import Source
 from hdcli.tables.arrow import Array
 from hdcli.tables.cells import Spelling
 
@@ -15,6 +16,10 @@ MAX_COLUMNS = 10_000_000
 
 class Batch(Protocol):
     """Consecutive rows. Columns are given by position, ascending."""
+
+    @property
+    def rows(self) -> Ints:
+        """Where each row stands: in a stored source, its position there."""
 
     def __len__(self) -> int: ...
 
@@ -54,6 +59,14 @@ class Grid:
     def open(self, piece: Any, needed_width: int) -> Batch:
         """A piece's rows. One with fewer than `needed_width` cells is an error."""
         raise NotImplementedError
+
+    def kept(self, piece: Any) -> Callable[[], Any]:
+        """A way to get the piece again after the input is closed, without holding much memory."""
+        return lambda: piece
+
+    def stored(self, columns: Ints) -> Source | None:
+        """The columns' values, if the format gives them without parsing."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)

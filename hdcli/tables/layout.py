@@ -244,10 +244,12 @@ def _has_header(top: _Line, rows: list[_Line]) -> tuple[bool, str | None]:
     """Whether the first line names the columns, and why that is open to doubt, if it is."""
     if not top.numbers:
         return any(map(_is_word, top.cells)), None
-    values = np.array(as_numbers(tuple(top.numbers)))
-    body = np.array(as_numbers(tuple(cell for row in rows for cell in row.numbers)))
+    values, body = _values([top]), _values(rows)
     whole = all(cell.lstrip("-").isdecimal() for cell in top.numbers)
-    like_names = _is_axis(values, body, rows) or (whole and len(values) > 2 and _mostly_fractions(body))
+    below_second_header = rows[1:] if _is_second_header(rows) else rows
+    like_names = _is_axis(values, below_second_header) or (
+        whole and len(values) > 2 and _mostly_fractions(body)
+    )
     if vocabulary.ID.fullmatch(top.cells[0]) or vocabulary.AXIS.fullmatch(top.cells[0]):
         return True, None
     if words := _words_over_numbers(top, rows):
@@ -268,26 +270,28 @@ def _is_monotone(values: Floats) -> bool:
     return len(steps) > 1 and bool((steps > 0).all() or (steps < 0).all())
 
 
-def _is_far(values: Floats, body: Floats) -> bool:
+def _values(lines: list[_Line]) -> Floats:
+    return np.array(as_numbers(tuple(cell for line in lines for cell in line.numbers)))
+
+
+def _is_far(values: Floats, rows: list[_Line]) -> bool:
+    body = _values(rows)
     if not len(body) or not np.isfinite(body).all():
         return False
     margin = 2 * np.ptp(body)
     return bool(values.min() > body.max() + margin or values.max() < body.min() - margin)
 
 
-def _is_axis(values: Floats, body: Floats, rows: list[_Line]) -> bool:
+def _is_axis(values: Floats, rows: list[_Line]) -> bool:
     """Wavelengths or the like: in order, and either far from the data or too many to be so by chance."""
     if not rows or not _is_monotone(values):
         return False
-    ordered_below = any(_is_monotone(np.array(as_numbers(tuple(row.numbers)))) for row in rows[:5])
-    return _is_far(values, body) or (len(values) >= 8 and not ordered_below)
+    ordered_below = any(_is_monotone(_values([row])) for row in rows[:5])
+    return _is_far(values, rows) or (len(values) >= 8 and not ordered_below)
 
 
 def _is_second_header(data: list[_Line]) -> bool:
-    values = np.array(as_numbers(tuple(data[0].numbers)))
-    if len(data) < 4 or not _is_monotone(values):
-        return False
-    return _is_far(values, np.array(as_numbers(tuple(cell for row in data[1:] for cell in row.numbers))))
+    return len(data) > 3 and _is_monotone(values := _values(data[:1])) and _is_far(values, data[1:])
 
 
 def _column_names(names: list[str], width: int) -> Texts:

@@ -23,13 +23,9 @@ class Roles:
     named: Ints  # labels that an option names
     indexes: Ints  # row counters: the ids if nothing else is, and otherwise dropped
     id: int | None  # if an option gives it
+    needed_width: int  # a row may omit trailing cells, but no feature
     numbers_named_as_ids: dict[int, str]
     doubts: tuple[str, ...]
-
-    @property
-    def needed_width(self) -> int:
-        """A row may omit trailing cells, but no feature."""
-        return 1 + int(max([*self.numeric[self.known_numeric][-1:], *self.named], default=-1))
 
     def notices(self, id_column: int | None) -> Iterator[str]:
         if id_column in self.numbers_named_as_ids:
@@ -72,6 +68,8 @@ def assign_roles(grid: Grid, options: MatrixOptions, named: Sequence[int]) -> Ro
         named=np.array(named, dtype=int),
         indexes=np.array([c for c, role in by_name.items() if role == "index" and not pinned[c]], dtype=int),
         id=id_column,
+        needed_width=1
+        + int(np.flatnonzero(pinned | (candidates & (census.n_numbers > census.n_words))).max(initial=-1)),
         numbers_named_as_ids={column: columns[column] for column in set_aside("id") if columns[column]},
         doubts=tuple(doubts),
     )
@@ -156,6 +154,6 @@ def choose_id(grid: Grid, roles: Roles, labels: dict[int, Texts]) -> int | None:
         if by_name or leads or distinct == 1 or column in grid.index_columns:
             marked = column in grid.index_columns
             ranked.append(
-                (column in roles.indexes, not marked, not (by_name or leads), distinct <= 0.5, column)
+                (column in roles.indexes, not marked, not (by_name or leads), distinct <= 0.8, column)
             )
     return min(ranked)[-1] if ranked else None

@@ -27,12 +27,14 @@ class Piece:
     """Some rows of one input, not yet split into cells."""
 
     grid: Grid
-    content: Any
+    content: Callable[[], Any]
     needed_width: int
     conditions: list[tuple[int, Condition]]
 
     def open(self) -> Batch:
-        return selected(self.grid.open(self.content, self.needed_width), self.conditions, self.grid.spelling)
+        return selected(
+            self.grid.open(self.content(), self.needed_width), self.conditions, self.grid.spelling
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -133,7 +135,6 @@ def with_decimal_points(cells: arrow.Array) -> arrow.Array:
 def read_rows(inputs: Sequence[Data], options: TableOptions, workers: Workers) -> Rows:
     pieces: list[Piece] = []
     grids: list[Grid] = []
-    n_bytes = 0
     for data in inputs:
         with open_grid(data, options, workers) as grid:
             grids.append(grid)
@@ -148,10 +149,8 @@ def read_rows(inputs: Sequence[Data], options: TableOptions, workers: Workers) -
             numeric = np.flatnonzero(census.n_numbers > census.n_words)
             conditions = [Condition.parse(text) for text in options.where]
             tests = [(names.position_of(grid.columns, each.column, grid.name), each) for each in conditions]
-            for content in grid.pieces:
-                n_bytes += len(getattr(content, "data", b""))
-                workers.require(n_bytes, f"The table in {grid.name}")
-                pieces.append(Piece(grid, content, 1 + int(numeric.max(initial=-1)), tests))
+            needed_width = 1 + int(numeric.max(initial=-1))
+            pieces += [Piece(grid, grid.kept(content), needed_width, tests) for content in grid.pieces]
     first = grids[0]
     return Rows(
         name=first.name if len(grids) == 1 else f"{first.name} and {len(grids) - 1} more",

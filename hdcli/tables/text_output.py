@@ -78,7 +78,8 @@ def _number_lines(block: Floats, separator: str) -> arrow.Array:
     """
     values = np.ascontiguousarray(block, dtype=np.float64).ravel()
     if np.isfinite(values).all():
-        text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
+        counts = block.shape[1] > 1 and (values == np.rint(values)).all() and np.abs(values).max() < 2**53
+        text = orjson.dumps(values.astype(np.int64) if counts else values, option=orjson.OPT_SERIALIZE_NUMPY)
     else:
         text = orjson.dumps(np.clip(values, -_LARGEST, _LARGEST), option=orjson.OPT_SERIALIZE_NUMPY)
         text = text.replace(b"null", b"").replace(orjson.dumps(float(_LARGEST)), b"inf")
