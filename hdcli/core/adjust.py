@@ -21,6 +21,8 @@ from hdcli.core.workers import Workers
 _ONE_THREAD = Workers(memory=0)
 _STEP_DOWN = ("holm", "holm-sidak")
 _STOREY_CUT = 0.5
+# A bound that is alpha in decimals is alpha, whichever way its floats round.
+_ROUNDING = 1 + 1e-15
 # No method multiplies by 10 ** _REACH, so p-values further apart than that do not affect each other.
 _REACH = 40
 _BAND = 150
@@ -31,6 +33,7 @@ class Rule:
     """A method, with what it knows of one family."""
 
     method: str
+    alpha: float
     n_tests: int
     null_share: float | None = None  # the adaptive methods' estimate of the share of true nulls
     null_share_is_guess: bool = False  # Storey's estimate could not be made, so it is 1
@@ -39,8 +42,10 @@ class Rule:
     def bound(self, p: Floats, ranks: Floats) -> Floats:
         m = float(self.n_tests)
         match self.method:
-            case "bh" | "bky":
+            case "bh":
                 return p * (m / ranks)
+            case "bky":
+                return np.minimum(p * (m / ranks), 1.0) * ((self.null_share or 1.0) * (1 + self.alpha))
             case "by":
                 return p * (_harmonic(self.n_tests) * m / ranks)
             case "quadratic":
@@ -63,6 +68,7 @@ class Rule:
 class Adjustment:
     adjusted: PValues
     rule: Rule
+    cutoff: float  # the largest rejected p-value, divided by its weight; NaN if none is rejected
 
 
 def adjust(p_values: ArrayLike, method: str, *, alpha: float = 0.05, n_tests: int | None = None) -> Floats:
@@ -86,26 +92,18 @@ def adjust_in_place(
     values = family.values
     order = ascending_order(values, workers)
     head_log10 = _sort_head(family, order)
-    rule = Rule(method, n_tests or len(order))
+    rule = Rule(method, alpha, n_tests or len(order))
     if method == "storey":
         rule = _with_storey_share(rule, values, order)
+    if method == "bky" and len(order):
+        rule = _with_two_stage_share(rule, values, order, workers)
     if method == "holm" and weights is not None:
         remaining = weights[order[::-1]]
         rule = replace(rule, remaining_weight=np.cumsum(remaining, out=remaining)[::-1])
-    _sweep(values, order, 0, rule, workers)
+    cutoff = _sweep(values, order, 0, rule, workers)
     if len(head_log10):
-        head_log10 = _adjusted_logs(head_log10, rule)
-    if method == "bky" and len(order):
-        rule = replace(rule, null_share=_two_stage_share(values, rule.n_tests, alpha))
-        factor = (rule.null_share or 1.0) * (1 + alpha)
-        np.minimum(np.multiply(values, factor, out=values), 1.0, out=values)
-        head_log10 += math.log10(factor)
-    for span in spans(len(values), BLOCK):  # 0.035 * 10 / 7 is 0.05, whichever way a float rounds it
-        block = values[span]
-        block[(block > alpha) & (block <= alpha * (1 + 1e-15))] = alpha
-    if len(head_log10):
-        family = _with_tiny(family, order[: len(head_log10)], head_log10)
-    return Adjustment(family, rule)
+        family = _with_tiny(family, order[: len(head_log10)], _adjusted_logs(head_log10, rule))
+    return Adjustment(family, rule, cutoff)
 
 
 def weighted_in_place(family: PValues, weights: Floats) -> PValues:
@@ -126,26 +124,30 @@ def weighted_in_place(family: PValues, weights: Floats) -> PValues:
     return PValues(values, rows[kept], logs)
 
 
-def _sweep(values: Floats, order: Ints, n_below: int, rule: Rule, workers: Workers) -> None:
-    """Replace the values, whose ranks start after `n_below`, by their adjusted ones."""
+def _sweep(values: Floats, order: Ints, n_below: int, rule: Rule, workers: Workers) -> float:
+    """Replace the values, whose ranks start after `n_below`, by their adjusted ones, and return the cutoff."""
 
     def points(span: slice) -> tuple[Floats, Floats]:
         return np.arange(n_below + span.start + 1.0, n_below + span.stop + 1.0), values[order[span]]
 
-    blocks, hull = spans(len(order), BLOCK), None
+    blocks, hull, cutoff = spans(len(order), BLOCK), None, math.nan
     if rule.method == "hommel":
         candidates = workers.map(lambda span: hommel.pruned(*points(span)), blocks)
         hull = hommel.SimesHull.of(candidates, n_below, rule.n_tests)
     running, step, carried = (np.maximum, 1, 0.0) if rule.method in _STEP_DOWN else (np.minimum, -1, 1.0)
 
-    def monotone(span: slice) -> Floats:
+    def monotone(span: slice) -> tuple[Floats, Floats]:
         ranks, p = points(span)
-        bounds = hull.adjusted(p) if hull else rule.bound(p, ranks)
-        return running.accumulate(np.minimum(bounds, 1.0)[::step])
+        bounds = np.minimum(hull.adjusted(p) if hull else rule.bound(p, ranks), 1.0)
+        bounds[(bounds > rule.alpha) & (bounds <= rule.alpha * _ROUNDING)] = rule.alpha
+        return p[::step], running.accumulate(bounds[::step])
 
-    for span, block in zip(blocks[::step], workers.map(monotone, blocks[::step]), strict=True):
+    for span, (p, block) in zip(blocks[::step], workers.map(monotone, blocks[::step]), strict=True):
         values[order[span][::step]] = running(block, carried, out=block)
         carried = block[-1]
+        if n_rejected := np.count_nonzero(block <= rule.alpha):
+            cutoff = np.fmax(cutoff, p[::step][n_rejected - 1])
+    return float(cutoff)
 
 
 def _harmonic(m: int) -> float:
@@ -163,10 +165,17 @@ def _with_storey_share(rule: Rule, values: Floats, order: Ints) -> Rule:
     return replace(rule, null_share=min(1.0, (1 + int(n_above)) / ((1 - _STOREY_CUT) * m)))
 
 
-def _two_stage_share(bh_adjusted: Floats, m: int, alpha: float) -> float:
-    """Benjamini, Krieger and Yekutieli: what a first stage at alpha / (1 + alpha) leaves unrejected."""
-    n_rejected = int(np.count_nonzero(bh_adjusted <= alpha / (1 + alpha)))
-    return 1.0 if n_rejected == m else (m - n_rejected) / m
+def _with_two_stage_share(rule: Rule, values: Floats, order: Ints, workers: Workers) -> Rule:
+    """Benjamini, Krieger and Yekutieli: the share that BH at alpha / (1 + alpha) leaves unrejected."""
+    m = rule.n_tests
+    slope = rule.alpha / (1 + rule.alpha) / m
+
+    def last_under_line(span: slice) -> int:
+        ranks = np.arange(span.start + 1, span.stop + 1)
+        return int(ranks[values[order[span]] <= slope * ranks].max(initial=0))
+
+    n_rejected = max(workers.map(last_under_line, spans(len(order), BLOCK)))
+    return replace(rule, null_share=1.0 if n_rejected == m else (m - n_rejected) / m)
 
 
 def _sort_head(family: PValues, order: Ints) -> Floats:

@@ -1,0 +1,89 @@
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from scipy.special import ndtr
+
+from benchmarks.data import stored, write_columns
+from benchmarks.harness import Job
+
+
+def association_table(n_rows: int) -> Callable[[], Path]:
+    """As a genome-wide scan gives it: 1% of the variants have an effect, and p has 6 significant digits."""
+
+    def write(path: Path) -> None:
+        rng, rows = np.random.default_rng(0), np.arange(n_rows)
+        z = rng.normal(size=n_rows) + 4 * (rng.random(n_rows) < 0.01)
+        se = rng.uniform(0.01, 0.1, n_rows).round(6)
+        p = 2 * ndtr(-np.abs(z))
+        unit = 10 ** (5 - np.floor(np.log10(p)))
+        columns = {
+            "chrom": 1 + 22 * rows // n_rows,
+            "pos": 50 * rows,
+            "id": pc.binary_join_element_wise("rs", pa.array(rows).cast(pa.string()), ""),
+            "beta": (z * se).round(6),
+            "se": se,
+            "p": np.rint(p * unit) / unit,
+        }
+        write_columns(path, columns)
+
+    return stored(f"associations-{n_rows}.tsv", write)
+
+
+def same_adjusted(ours: Path, theirs: Path) -> None:
+    def column(folder: Path) -> np.ndarray:
+        return pyarrow.csv.read_csv(
+            folder / "out.tsv",
+            parse_options=pyarrow.csv.ParseOptions(delimiter="\t"),
+            convert_options=pyarrow.csv.ConvertOptions(
+                include_columns=["p_adjusted"], column_types={"p_adjusted": pa.float64()}
+            ),
+        )[0].to_numpy()
+
+    # Above 0.5 the peer's Storey values are lower: hd applies pi0 only to the p-values below it.
+    adjusted, expected = column(ours), column(theirs)
+    compared = expected < 0.4
+    np.testing.assert_allclose(adjusted[compared], expected[compared], rtol=1e-9)
+
+
+def job(
+    name: str,
+    what: str,
+    method: str,
+    *,
+    flags: str = "",
+    variant: str = "",
+    in_r: str = "",
+    n_rows: int = 5_000_000,
+) -> Job:
+    peers = {"polars": f"{{python}} {{peers}}/fdr_polars.py {{table}} {{out}}/out.tsv {method} {variant}"}
+    if in_r:
+        peers["data.table"] = f"Rscript {{peers}}/fdr.R {{table}} {{out}}/out.tsv {in_r}"
+    return Job(
+        name=name,
+        description=f"{what}, {n_rows:,} rows, table in and out",
+        inputs={"table": association_table(n_rows)},
+        hd=f"{{hd}} fdr {{table}} --method {method} {flags} -o {{out}}/out.tsv",
+        peers=peers,
+        target=2,
+        check=same_adjusted,
+    )
+
+
+JOBS = [
+    job("fdr", "Benjamini-Hochberg", "bh", in_r="BH"),
+    job("fdr-by", "Benjamini-Yekutieli", "by"),
+    job("fdr-storey", "Storey", "storey"),
+    job("fdr-bky", "Two-stage BKY", "bky"),
+    job("fdr-bonferroni", "Bonferroni", "bonferroni"),
+    job("fdr-holm", "Holm", "holm", in_r="holm"),
+    job("fdr-hochberg", "Hochberg", "hochberg"),
+    job("fdr-sidak", "Sidak", "sidak"),
+    job("fdr-holm-sidak", "Holm-Sidak", "holm-sidak"),
+    job("fdr-hommel", "Hommel (the peers take quadratic time)", "hommel", in_r="hommel", n_rows=20_000),
+    job("fdr-groups", "BH in 22 groups", "bh", flags="--by chrom", variant="by"),
+    job("fdr-z", "BH from estimates and standard errors", "bh", flags="--estimate beta --se se", variant="z"),
+]
