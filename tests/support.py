@@ -37,7 +37,7 @@ class Outcome:
 
 
 def read_table(source, **options):
-    return pd.read_csv(source, float_precision="round_trip", **options)
+    return pd.read_csv(source, **options)
 
 
 def write_matrix(path, values, **labels):

@@ -19,6 +19,7 @@ class Gaps:
 
     keep: bool = False  # it works on the observed cells, so no policy is needed
     fill: bool = False  # filled cells do it no harm; they make tests and standard errors too confident
+    fixed_features: bool = False  # it needs every feature, so none can be dropped
     advice: str = ""  # one more way out, for the error
 
 
@@ -89,7 +90,9 @@ def _gaps_message(matrix: Matrix, per_row: Ints, per_feature: Ints, gaps: Gaps) 
     counts = ", ".join(f"{quoted(matrix.features[each])} ({per_feature[each]:,})" for each in worst)
     ways = [
         f"--missing drop-rows keeps {np.count_nonzero(per_row == 0):,} of {counted(n, 'row')}",
-        f"drop-features keeps {np.count_nonzero(per_feature == 0):,} of {counted(p, 'feature')}",
+        ""
+        if gaps.fixed_features
+        else f"drop-features keeps {np.count_nonzero(per_feature == 0):,} of {counted(p, 'feature')}",
         "mean or median fills the gaps" if gaps.fill else "",
         gaps.advice,
     ]

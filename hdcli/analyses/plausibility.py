@@ -22,7 +22,10 @@ def matrix_notices(
     matrix: Matrix, moments: Moments, reading: MatrixOptions, workers: Workers
 ) -> Iterator[str]:
     """The checks that suit every matrix."""
-    if matrix.has_ids and (ids := repeated(matrix.ids)):
+    by_input = [matrix.ids[matrix.origins == each] for each in range(len(matrix.origin_names))] or [
+        matrix.ids
+    ]
+    if matrix.has_ids and (ids := [each for part in by_input for each in repeated(part)]):
         yield f"Ids repeat, and every row is kept: {listed(ids)}"
     if features := repeated(matrix.features):
         yield f"Feature names repeat, and each is kept: {listed(features)}"

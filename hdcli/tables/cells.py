@@ -34,7 +34,7 @@ MISSING = frozenset(
 NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 
 # A number in a dress that has no single reading: 1.234,5  1 000  2.1%  $5  (3.2)  <0.01  [1, 2]
-_AMOUNT = r"(\d{1,3}([ ',.\x{a0}\x{202f}\x{2019}]\d{2,3})+([.,]\d+)?|\d*[.,]?\d+([eEdD][-+]?\d+)?)"
+_AMOUNT = r"(\d{1,3}([ ',.\x{a0}\x{202f}\x{2019}]\d{2,3})+([.,]\d+)?|(\d+[.,]?\d*|[.,]\d+)([eEdD][-+]?\d+)?)"
 _DRESSED_NUMBER = rf"^([-+\x{{2212}}<>~($€£¥ ]*{_AMOUNT}[-)%$€£ \x{{a0}}]*|\[ *-?\d.*\])$"
 _DATE = r"^\d\d?\.\d\d?\.(\d\d|\d{4})$"
 

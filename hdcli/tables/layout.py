@@ -217,7 +217,8 @@ def _count_titles(reading: _Reading) -> int:
             return 3
         return 2 if line.filled > width else int(line.count == width - 1 or line.filled >= max(2, width - 1))
 
-    best = max(range(first_row), key=suitability, default=0)
+    # Of two full lines the second holds units, but a title fills a single column as well as a header does.
+    best = max(range(first_row)[:: 1 if width > 1 else -1], key=suitability, default=0)
     return best if first_row and suitability(best) else first_row
 
 

@@ -26,6 +26,8 @@ class Matrix:
     labels: dict[str, Texts] = field(default_factory=dict)  # text columns, and those that an option names
     spelling: Spelling = field(default_factory=Spelling)  # how labels spell numbers and missing values
     transposed: bool = False
+    origins: Ints | None = None  # of stacked inputs: each row's position in `origin_names`
+    origin_names: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # readings that the input cannot settle: an analysis stops on these
 
@@ -54,7 +56,8 @@ class Matrix:
 
     def place(self, row: int) -> str:
         """A sample's place, for messages."""
-        return f"{self.name}, row {quoted(self.ids[row]) if self.has_ids else self.ids[row]}"
+        name = self.name if self.origins is None else self.origin_names[self.origins[row]]
+        return f"{name}, row {quoted(self.ids[row]) if self.has_ids else self.ids[row]}"
 
     def sample_table(self) -> Table:
         """The id and label columns, with which a table of one row per sample starts."""
@@ -62,7 +65,9 @@ class Matrix:
 
     def take_rows(self, rows: Ints) -> "Matrix":
         labels = {name: cells[rows] for name, cells in self.labels.items()}
-        return replace(self, source=Subset(self.source, rows=rows), ids=self.ids[rows], labels=labels)
+        origins = None if self.origins is None else self.origins[rows]
+        source = Subset(self.source, rows=rows)
+        return replace(self, source=source, ids=self.ids[rows], labels=labels, origins=origins)
 
     def take_features(self, columns: Ints) -> "Matrix":
         return replace(self, source=Subset(self.source, columns=columns), features=self.features[columns])
@@ -101,6 +106,8 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
         name=" and ".join(part.name for part in parts),
         source=Stacked([part.source for part in parts]),
         ids=np.concatenate([part.ids for part in parts]),
+        origins=np.repeat(np.arange(len(parts)), [part.shape[0] for part in parts]),
+        origin_names=tuple(part.name for part in parts),
         has_ids=all(part.has_ids for part in parts),
         labels={name: np.concatenate([part.labels[name] for part in parts]) for name in shared},
         notices=tuple(notice for part in parts for notice in part.notices),

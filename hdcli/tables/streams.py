@@ -9,7 +9,6 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-from charset_normalizer import from_bytes
 
 from hdcli.errors import InputError, byte_size
 
@@ -19,6 +18,7 @@ MAX_LINE_BYTES = 2**30
 # Even sparse count matrices stay well below this ratio.
 _MAX_EXPANSION = 500
 _EXPANSION_GRACE_BYTES = 2**26
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
@@ -71,18 +71,29 @@ def expanded_blocks(file: BufferedReader, name: str) -> Iterator[bytes]:
         raise InputError(f"{name} is a truncated or damaged {codec} file ({error})") from None
 
 
+def _encoding_of(block: bytes, name: str) -> str:
+    from charset_normalizer import from_bytes
+
+    end = len(block)
+    while len(block) == CHUNK_BYTES and end > 2 and block[end - 1] > 127:
+        end -= 2  # half a character would rule out the true encoding
+    # Tables are not prose, so how the text looks must neither rule an encoding out nor rank it.
+    matches = from_bytes(
+        block[:end], steps=1, threshold=99, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    if not matches:
+        raise InputError(f"{name} is not a table in a known format; if it is text, name its --encoding")
+    return min((match.encoding for match in matches), key=_ENCODINGS.index)
+
+
 def utf8_blocks(blocks: Iterator[bytes], name: str, encoding: str | None) -> Iterator[bytes]:
     head = next(blocks, b"")
-    if encoding is None:
-        end = len(head)
-        while len(head) == CHUNK_BYTES and end > 2 and head[end - 1] > 127:
-            end -= 2  # half a character would rule out the true encoding
-        match = from_bytes(
-            head[:end], cp_isolation=["ascii", "utf_8", "utf_16", "cp1252"], threshold=9
-        ).best()
-        if match is None:
-            raise InputError(f"{name} is not a table in a known format; if it is text, name its --encoding")
-        encoding = match.encoding
+    while encoding is None and head.isascii():  # the same in every encoding that needs no flag or mark
+        if not head:
+            return
+        yield head
+        head = next(blocks, b"")
+    encoding = encoding or _encoding_of(head, name)
     if codecs.lookup(encoding).name in ("ascii", "utf-8"):
         yield from chain([head.removeprefix(codecs.BOM_UTF8)], blocks)
         return

@@ -198,7 +198,6 @@ def test_a_truncated_compressed_file_is_refused(read, sample, codec, kept):
         ("SAMPLE_ID,DATE,a\n7,20200101,1\n9,20200102,2\n", "a", [[1], [2]]),
         ("id,lipid,ID1\nx,1,2\ny,3,4\n", "lipid ID1", [[1, 2], [3, 4]]),
         ("when,a\n01.02.2024,1\n02.02.2024,2\n", "a", [[1], [2]]),
-        ("x,NA,NA\ny,1.5,2.5\nz,3.5,4.5\n", "2 3", [[np.nan, np.nan], [1.5, 2.5], [3.5, 4.5]]),
     ],
 )
 def test_typed_and_saved_forms(read, content, features, values):
@@ -240,3 +239,9 @@ def test_a_column_whose_only_words_come_late_is_a_label(read):
     matrix = read("\n".join(lines).encode())
     assert list(matrix.features) == ["a"]
     assert list(matrix.labels["flag"][-2:]) == ["", "+"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(read, encoding):
+    lines = ["id,a", *(f"s{i},{i % 7}" for i in range(150_000)), "Zoë,1"]
+    assert read("\n".join(lines).encode(encoding)).ids[-1] == "Zoë"

@@ -1,0 +1,110 @@
+"""Selection, transforms and missing-value policies, against pandas and NumPy."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hdcli.core.blocks import ArraySource
+from hdcli.core.moments import column_moments
+from hdcli.core.preparation import Recipe, fit_preparation
+from hdcli.core.workers import Workers
+from tests.support import write_matrix
+
+VALUES = np.random.default_rng(0).uniform(1, 100, size=(7, 5))
+
+
+def features(outcome):
+    return outcome.table().filter(regex=r"^f\d").to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("log2", np.log2(VALUES)),
+        ("log2p1", np.log2(1 + VALUES)),
+        ("logcpm", np.log2(1 + 1e6 * VALUES / VALUES.sum(axis=1, keepdims=True))),
+        ("snv", (VALUES - VALUES.mean(axis=1, keepdims=True)) / VALUES.std(axis=1, ddof=1, keepdims=True)),
+        ("returns", VALUES[1:] / VALUES[:-1] - 1),
+        ("log-returns", np.diff(np.log(VALUES), axis=0)),
+    ],
+)
+def test_transforms_apply_after_orientation(hd, kind, expected):
+    write_matrix("rows.csv", VALUES)
+    pd.read_csv("rows.csv", index_col=0).T.to_csv("columns.csv")
+    for source in (["rows.csv"], ["columns.csv", "--transpose"]):
+        np.testing.assert_allclose(
+            features(hd("inspect", *source, "--transform", kind)), expected, rtol=1e-12
+        )
+
+
+def test_a_transform_names_the_cell_outside_its_domain(hd):
+    write_matrix("x.csv", [[1, 2], [3, 0]])
+    error = hd("inspect", "x.csv", "--transform", "log2", code=2).err
+    assert "row 's2', column 'f2'" in error
+    assert "log2p1" in error
+
+
+def test_returns_refuse_newest_first(hd, tmp_path):
+    (tmp_path / "p.csv").write_text("date,A\n2021-03-03,3\n2021-03-02,2\n2021-03-01,1\n")
+    assert "oldest first" in hd("inspect", "p.csv", "--transform", "returns", code=2).err
+
+
+@pytest.mark.parametrize("policy", ["drop-rows", "drop-features", "mean", "median"])
+def test_missing_policies(hd, policy):
+    frame = pd.DataFrame(VALUES.copy())
+    frame.iloc[[1, 4], 2] = frame.iloc[0, 0] = np.nan
+    write_matrix("x.csv", frame)
+    expected = {
+        "drop-rows": frame.dropna(),
+        "drop-features": frame.dropna(axis=1),
+        "mean": frame.fillna(frame.mean()),
+        "median": frame.fillna(frame.median()),
+    }
+    np.testing.assert_allclose(features(hd("inspect", "x.csv", "--missing", policy)), expected[policy])
+
+
+def test_top_variable_follows_the_transform(hd):
+    write_matrix("x.csv", VALUES)
+    kept = np.sort(np.argsort(np.log2(VALUES).var(axis=0))[-2:])
+    table = hd("inspect", "x.csv", "--transform", "log2", "--top-variable", 2).table()
+    assert list(table.columns[1:]) == [f"f{j + 1}" for j in kept]
+
+
+@pytest.mark.parametrize(
+    ("test", "ids"),
+    [
+        ("dose=2.0", "s2"),
+        ("dose>2", "s3"),
+        ("dose<=2", "s1 s2"),
+        ("dose!=", "s1 s2 s3"),
+        ("ARM != b", "s1 s4"),
+    ],
+)
+def test_where(hd, test, ids):
+    write_matrix("x.csv", VALUES[:4], dose=[1, 2, 10, None], arm=list("abba"))
+    assert hd("inspect", "x.csv", "--where", test).table()["id"].tolist() == ids.split()
+
+
+def test_a_misspelled_column_gets_a_suggestion(hd):
+    write_matrix("x.csv", VALUES, treatment=list("abababa"))
+    assert "did you mean 'treatment'" in hd("inspect", "x.csv", "--where", "treatmnet=a", code=2).err
+
+
+@given(st.sampled_from([(5, 3), (300_000, 4), (4, 300_000)]), st.sampled_from([0, 1e9]), st.booleans())
+def test_moments_keep_their_digits_across_blocks(shape, offset, gaps):
+    noise = np.random.default_rng(1).integers(-8, 9, size=shape) / 8
+    if gaps:
+        noise[::3, ::2] = np.nan
+    moments = column_moments(ArraySource(noise + offset), Workers(threads=2))
+    np.testing.assert_allclose(moments.mean - offset, np.nanmean(noise, axis=0), atol=1e-6)
+    np.testing.assert_allclose(moments.variance(), np.nanvar(noise, axis=0, ddof=1), rtol=1e-9, atol=1e-12)
+
+
+def test_a_preparation_applies_the_training_rows_statistics_to_new_rows():
+    training = np.array([[1, 0.1, 5], [3, 0.1, np.nan], [5, 0.1, 11]])
+    recipe = Recipe(fill="mean", center=True, scale=True)
+    preparation = fit_preparation(ArraySource(training), recipe, Workers())
+    prepared = preparation.apply(ArraySource(np.array([[7, 0.1, np.nan], [3, 9, 2]]))).read()
+    np.testing.assert_allclose(prepared, [[2, 0, 0], [0, 0, -2]])
