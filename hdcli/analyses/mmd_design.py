@@ -1,0 +1,136 @@
+"""What `hd mmd-test` compares: the groups, from two inputs or from a column, and each pair of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from hdcli.analyses.groups import Groups, groups_of, levels
+from hdcli.analyses.loading import Dataset, load, settle
+from hdcli.analyses.missing import Gaps
+from hdcli.core.arrays import Ints
+from hdcli.core.blocks import Subset
+from hdcli.core.mmd.two_sample import Samples
+from hdcli.core.moments import Moments, column_moments
+from hdcli.core.preparation import fit_preparation
+from hdcli.core.workers import Workers
+from hdcli.errors import InputError, counted, quoted
+from hdcli.options.mmd_test import MmdTestOptions
+from hdcli.options.reading import MatrixOptions
+from hdcli.tables.formats import Data
+from hdcli.tables.matrix import stack
+from hdcli.tables.read_matrix import read_matrix
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Comparison:
+    names: tuple[str, str]
+    rows: tuple[Ints, Ints]  # of each group, in the dataset; `samples` has them in this order
+    moments: tuple[Moments, Moments]  # of each group's kept features, before any scaling
+    features: Ints  # those kept
+    samples: Samples
+
+    @property
+    def title(self) -> str:
+        return " and ".join(map(quoted, self.names))
+
+
+def load_groups(
+    data: Data | tuple[Data, Data], options: MmdTestOptions, reading: MatrixOptions, workers: Workers
+) -> tuple[Dataset, Groups]:
+    if isinstance(data, tuple):
+        if options.group is not None:
+            raise InputError("give two files, or one file with --group COL, not both")
+        dataset, groups = _two_inputs(data, options.strata, reading, workers)
+    elif options.group is None:
+        raise InputError(
+            "give a second file to compare with, or --group COL to compare the groups in this one"
+        )
+    else:
+        dataset = load(data, reading, workers, gaps=Gaps(), named=[options.group, options.strata])
+        groups = groups_of(dataset.matrix, options.group, reference=options.reference)
+    if options.paired and options.strata is None and reading.missing == "drop-rows":
+        raise InputError("--missing drop-rows would shift the pairs of --paired; name them with --strata COL")
+    return dataset, groups
+
+
+def _two_inputs(
+    inputs: tuple[Data, Data], strata: str | None, reading: MatrixOptions, workers: Workers
+) -> tuple[Dataset, Groups]:
+    """Missing cells and every later step are settled on the pooled rows, which keeps the test's level."""
+    named = [] if strata is None else [strata]
+    first, second = (read_matrix(each, reading, workers, named=named) for each in inputs)
+    if first.name == second.name:
+        first, second = replace(first, name=f"{first.name} (A)"), replace(second, name=f"{second.name} (B)")
+    dataset = settle(stack([first, second]), reading, workers, gaps=Gaps(), named=named)
+    assert dataset.matrix.origins is not None
+    groups = Groups((first.name, second.name), dataset.matrix.origins)
+    for name, size in zip(groups.names, groups.sizes, strict=True):
+        if size < 2:
+            raise InputError(f"{name} has {counted(size, 'row')} to test, but each sample needs at least 2")
+    return dataset, groups
+
+
+def pairs_of(groups: Groups, options: MmdTestOptions) -> list[tuple[int, int]]:
+    pairs = combinations(range(len(groups.names)), 2)
+    return [pair for pair in pairs if options.reference is None or pair[0] == 0]
+
+
+def comparisons(
+    dataset: Dataset, groups: Groups, options: MmdTestOptions, workers: Workers
+) -> Iterator[Comparison]:
+    """Scaling and the choice of features see the two groups pooled, and no third one."""
+    source = dataset.matrix.source
+    rows = [groups.rows(group) for group in range(len(groups.names))]
+    moments = [column_moments(Subset(source, rows=each), workers) for each in rows]
+    strata = None if options.strata is None else levels(dataset.matrix, options.strata)
+    for a, b in pairs_of(groups, options):
+        both, pooled = np.concatenate([rows[a], rows[b]]), moments[a].merged(moments[b])
+        subset = Subset(source, rows=both)
+        fitted = fit_preparation(subset, dataset.recipe(center=True, scale=options.scale), workers, pooled)
+        variances = pooled.variance()[fitted.kept] / fitted.scale**2
+        comparison = Comparison(
+            names=(groups.names[a], groups.names[b]),
+            rows=(rows[a], rows[b]),
+            moments=(moments[a].take(fitted.kept), moments[b].take(fitted.kept)),
+            features=fitted.kept,
+            samples=Samples(
+                source=fitted.apply(subset) if options.scale or dataset.reading.top_variable else subset,
+                labels=np.repeat([0, 1], [len(rows[a]), len(rows[b])]),
+                variance=float(variances[~fitted.constant].sum()),
+            ),
+        )
+        within = (
+            _pairs_by_order(comparison, options) if strata is None else _strata(comparison, strata, options)
+        )
+        yield replace(comparison, samples=replace(comparison.samples, strata=within))
+
+
+def _pairs_by_order(comparison: Comparison, options: MmdTestOptions) -> Ints | None:
+    if not options.paired:
+        return None
+    n, m = map(len, comparison.rows)
+    if n != m:
+        raise InputError(
+            f"--paired needs samples of one size, but {comparison.title} have {n:,} and {m:,} rows"
+        )
+    return np.tile(np.arange(n), 2)
+
+
+def _strata(comparison: Comparison, strata: Groups, options: MmdTestOptions) -> Ints:
+    in_a, in_b = (np.bincount(strata.codes[rows], minlength=len(strata.names)) for rows in comparison.rows)
+    present = in_a + in_b > 0
+    if not (in_a * in_b).any():
+        raise InputError(
+            f"no value of --strata {quoted(options.strata)} occurs in both {comparison.title}, so a "
+            "difference between them cannot be told from one between strata"
+        )
+    unpaired = np.flatnonzero(present & (in_a * in_b != 1))
+    if options.paired and len(unpaired):
+        first = unpaired[0]
+        raise InputError(
+            f"--paired needs one row from each of {comparison.title} for every {quoted(options.strata)}, but "
+            f"{quoted(strata.names[first])} has {in_a[first]} and {in_b[first]}; --strata alone allows that"
+        )
+    return (np.cumsum(present) - 1)[strata.codes[np.concatenate(comparison.rows)]]

@@ -1,0 +1,39 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hdcli.cli.command import command
+from hdcli.options.mmd_test import MmdTestOptions
+from hdcli.options.reading import MatrixOptions
+
+if TYPE_CHECKING:
+    from hdcli.analyses.result import Result
+    from hdcli.core.workers import Workers
+
+First = Annotated[str, typer.Argument(metavar="A", help="The first sample, or a table of all groups.")]
+Second = Annotated[str | None, typer.Argument(metavar="[B]", help="The second sample. Either may be -.")]
+
+
+@command(
+    examples=[
+        "hd mmd-test sample_data/khan.csv sample_data/khan_test.csv",
+        "hd mmd-test sample_data/khan.csv --group tumor --plot mmd.png",
+        "hd mmd-test sample_data/khan.csv --group tumor --reference EWS --out-dir mmd",
+    ]
+)
+def mmd_test(
+    first: First,
+    second: Second = None,
+    *,
+    options: MmdTestOptions,
+    reading: MatrixOptions,
+    workers: "Workers",
+) -> "Result":
+    """Test whether samples come from one distribution.
+
+    Compares two files, or the groups in one, by the maximum mean discrepancy (MMD), which sees
+    differences in mean, spread and shape. Tables: test, bandwidths, witness, features.
+    """
+    from hdcli.analyses.mmd_test import mmd_test
+
+    return mmd_test(first if second is None else (first, second), options, reading, workers)

@@ -1,0 +1,1 @@
+"""The kernel two-sample test. `two_sample` is the way in."""

@@ -1,0 +1,140 @@
+"""Squared distances between rows, by matrix products that keep their digits."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement, product
+
+import numpy as np
+
+from hdcli.core.arrays import Bools, Floats
+from hdcli.core.blocks import ALL, ArraySource, Index, Source, View, long_side_blocks, spans
+from hdcli.core.workers import Workers
+
+Tile = tuple[slice, slice]
+
+TILE_ROWS = 1024
+_PANEL_CELLS = 2**20
+# |a|^2 + |b|^2 - 2a'b has cancelled when it is below this share of |a|^2 + |b|^2. By bytes in a float.
+_CANCELLED = {4: 1e-4, 8: 1e-6}
+
+
+@dataclass(frozen=True, eq=False)
+class Centred(View):
+    """Rows less a point among them, in the precision of the work."""
+
+    center: Floats
+    dtype: type[np.floating]
+
+    def read(self, rows: Index = ALL, columns: Index = ALL) -> Floats:
+        block = self.base.read(rows, columns)
+        return np.subtract(block, self.center[columns], out=np.empty_like(block, dtype=self.dtype))
+
+    def held(self, workers: Workers) -> Source:
+        """A copy in memory if there is room, since every row is read for many tiles."""
+        n, p = self.shape
+        if not self.in_memory or n * p * (8 + np.dtype(self.dtype).itemsize) > workers.spare_memory:
+            return self
+        values = np.empty((n, p), dtype=self.dtype)
+        list(workers.map(lambda where: np.copyto(values[where], self.read(*where)), long_side_blocks(self)))
+        return ArraySource(values)
+
+
+def robust_center(source: Source) -> Floats:
+    """The median of three rows. A mean would follow a wild row, and take the digits of all others with it."""
+    n = source.shape[0]
+    first, second, third = source.read(np.array([n // 6, n // 2, 5 * n // 6]))
+    return np.clip(first, np.minimum(second, third), np.maximum(second, third))
+
+
+def upper_tiles(n: int) -> list[Tile]:
+    """Tiles that cover the upper triangle of an n x n matrix."""
+    n_panels = -(-n // TILE_ROWS)
+    return list(combinations_with_replacement(spans(n, -(-n // n_panels)), 2))
+
+
+@dataclass(frozen=True, eq=False)
+class ComputedDistances:
+    points: Source
+
+    @property
+    def n_rows(self) -> int:
+        return self.points.shape[0]
+
+    def squares(self, tile: Tile) -> Floats:
+        first, *others = feature_spans(self.points)
+        total = _partial_squares((tile, first), self.points)
+        for features in others:
+            total += _partial_squares((tile, features), self.points)
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class KnownDistances:
+    """All squared distances of a small sample."""
+
+    matrix: Floats
+
+    @staticmethod
+    def of(points: Source, workers: Workers) -> "KnownDistances":
+        n = points.shape[0]
+        matrix = np.zeros((n, n))
+        pieces = list(product(upper_tiles(n), feature_spans(points)))
+        parts = workers.distribute(_partial_squares, pieces, points, label="Measuring distances")
+        for ((rows, columns), _), part in zip(pieces, parts, strict=True):
+            matrix[rows, columns] += part
+            if rows != columns:
+                matrix[columns, rows] += part.T
+        return KnownDistances(matrix)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.matrix)
+
+    def squares(self, tile: Tile) -> Floats:
+        return self.matrix[tile].copy()
+
+
+Distances = ComputedDistances | KnownDistances
+
+
+def feature_spans(points: Source) -> list[slice]:
+    return spans(points.shape[1], _PANEL_CELLS // min(points.shape[0], TILE_ROWS))
+
+
+def _partial_squares(piece: tuple[Tile, slice], points: Source) -> Floats:
+    """What some features add to the squared distances of a tile."""
+    (rows, columns), features = piece
+    a = points.read(rows, features)
+    b = a if rows == columns else points.read(columns, features)
+    squares, a_norms, b_norms = _expansion(a, b)
+    if a is b:
+        np.fill_diagonal(squares, np.inf)
+    share = _CANCELLED[squares.itemsize]
+    if (squares.min(axis=1) < 2.1 * share * a_norms).any():  # close rows have nearly equal norms
+        _mend(squares, a, b, squares < share * (a_norms[:, None] + b_norms))
+    if a is b:
+        np.fill_diagonal(squares, 0.0)
+    return squares
+
+
+def _expansion(a: Floats, b: Floats) -> tuple[Floats, Floats, Floats]:
+    """Squared distances, and the squared norms of both sets of rows."""
+    squares = a @ b.T
+    if a is b:
+        a_norms = b_norms = squares.diagonal().copy()
+    else:
+        a_norms, b_norms = np.vecdot(a, a), np.vecdot(b, b)
+    squares *= -2
+    squares += a_norms[:, None]
+    squares += b_norms
+    return squares, a_norms, b_norms
+
+
+def _mend(squares: Floats, a: Floats, b: Floats, cancelled: Bools) -> None:
+    """Redo each cluster of close rows about one of its members. Copies of that row then lie at exactly 0."""
+    for row in np.flatnonzero(cancelled.any(axis=1)):
+        columns = np.flatnonzero(cancelled[row])
+        if len(columns):
+            rows = np.flatnonzero(cancelled[:, columns[0]])
+            cluster = np.ix_(rows, columns)
+            squares[cluster] = np.maximum(_expansion(a[rows] - a[row], b[columns] - a[row])[0], 0)
+            cancelled[cluster] = False

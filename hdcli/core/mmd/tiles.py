@@ -1,0 +1,93 @@
+"""Exact sums of the kernel, from one tile of the upper triangle at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdcli.core.arrays import Floats
+from hdcli.core.blocks import spans
+from hdcli.core.mmd.bins import Bins
+from hdcli.core.mmd.distances import Distances, Tile, upper_tiles
+from hdcli.core.mmd.kernels import Kernel
+from hdcli.core.workers import Workers
+
+# A strip and its kernel values stay in cache through all bandwidths.
+_STRIP_BYTES = 2**19
+
+
+@dataclass(frozen=True, eq=False)
+class TiledKernel:
+    """The kernel matrix of rows in the order of the bins, without its diagonal."""
+
+    distances: Distances
+    kernel: Kernel
+    bins: Bins
+
+    def bin_sums(self, bandwidths: Floats, workers: Workers) -> Floats:
+        """(bandwidth, bin, bin): the sum over all ordered pairs of different rows in the two bins."""
+        n_bins = len(self.bins.labels)
+        sums = np.zeros((len(bandwidths), n_bins, n_bins))
+        tiles = upper_tiles(self.distances.n_rows)
+        parts = workers.distribute(_tile_bin_sums, tiles, self, bandwidths, label="Summing the kernel")
+        for (rows, columns), part in zip(tiles, parts, strict=True):
+            sums[:, self.bins.covering(rows), self.bins.covering(columns)] += part
+        for upper in sums:
+            upper += upper.T.copy()
+        return sums
+
+    def times(self, weights: Floats, bandwidth: float, workers: Workers) -> Floats:
+        """The product with an (n, k) matrix."""
+        result = np.zeros(weights.shape)
+        tiles = upper_tiles(self.distances.n_rows)
+        parts = workers.distribute(_tile_products, tiles, self, weights, bandwidth, label="Scoring samples")
+        for (rows, columns), (for_rows, for_columns) in zip(tiles, parts, strict=True):
+            result[rows] += for_rows
+            result[columns] += for_columns
+        return result
+
+    def strips(self, tile: Tile) -> Iterator[tuple[slice, int, Floats]]:
+        """Rows of the tile, a first column, and the kernel's argument there. Each pair of rows comes once."""
+        squares = self.distances.squares(tile)
+        for strip in spans(len(squares), _STRIP_BYTES // squares[0].nbytes):
+            if tile[0] == tile[1]:
+                argument = self.kernel.argument(squares[strip, strip.start :].copy())
+                np.copyto(argument, self.kernel.vanishes_at, where=np.tri(*argument.shape, dtype=bool))
+                yield strip, strip.start, argument
+            else:
+                yield strip, 0, self.kernel.argument(squares[strip])
+
+
+@np.errstate(over="ignore")  # a kernel far beyond its bandwidth is 0
+def _tile_bin_sums(tile: Tile, tiled: TiledKernel, bandwidths: Floats) -> Floats:
+    rows, columns = tile
+    bins = tiled.bins
+    row_bins = bins.covering(rows)
+    sums = np.zeros((len(bandwidths), row_bins.stop - row_bins.start, columns.stop - columns.start))
+    for strip, first, argument in tiled.strips(tile):
+        positions = slice(rows.start + strip.start, rows.start + strip.stop)
+        members = bins.membership(positions, argument.dtype)
+        values = np.empty_like(argument)
+        parts = np.empty((len(bandwidths), len(members), argument.shape[1]), dtype=argument.dtype)
+        for bandwidth, part in zip(bandwidths.tolist(), parts, strict=True):
+            if len(members) == len(argument):  # a bin for each row
+                tiled.kernel.values(argument, bandwidth, part)
+            else:
+                np.matmul(members, tiled.kernel.values(argument, bandwidth, values), out=part)
+        top = bins.covering(positions).start - row_bins.start
+        sums[:, top : top + len(members), first:] += parts
+    starts = np.flatnonzero(np.diff(bins.of_position[columns], prepend=-1))
+    return sums if len(starts) == sums.shape[2] else np.add.reduceat(sums, starts, axis=2)
+
+
+@np.errstate(over="ignore")
+def _tile_products(
+    tile: Tile, tiled: TiledKernel, weights: Floats, bandwidth: float
+) -> tuple[Floats, Floats]:
+    row_weights, column_weights = weights[tile[0]], weights[tile[1]]
+    for_rows, for_columns = np.zeros(row_weights.shape), np.zeros(column_weights.shape)
+    for strip, first, argument in tiled.strips(tile):
+        values = tiled.kernel.values(argument, bandwidth, argument)
+        for_rows[strip] = values @ column_weights[first:].astype(values.dtype)
+        for_columns[first:] += values.T @ row_weights[strip].astype(values.dtype)
+    return for_rows, for_columns

@@ -1,0 +1,84 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from hdcli.errors import InputError, quoted
+from hdcli.options.base import AnalysisOptions, option
+
+_PERMUTATIONS = 999
+_KERNEL = "Kernel"
+_GATE = "Drift gate"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MmdTestOptions(AnalysisOptions):
+    group: str | None = option(None, "With one file: the column of groups to compare.", metavar="COL")
+    reference: str | None = option(
+        None, "Compare each other group with this one, not every pair.", metavar="GROUP"
+    )
+    strata: str | None = option(None, "Permute only within these batches or pairs.", metavar="COL")
+    paired: bool = option(False, "The paired statistic: rows pair up by --strata, else by order.")
+    alpha: float = option(0.05, "The level of the test.", metavar="X", above=0, below=1)
+    permutations: int = option(
+        _PERMUTATIONS, "Random relabellings; all are listed if there are no more.", metavar="N", at_least=1
+    )
+    null: Literal["permutation", "hoeffding"] = option(
+        "permutation", "permutation, or hoeffding: a loose bound, for a given bandwidth.", metavar="NAME"
+    )
+    kernel: Literal["gaussian", "laplace", "inverse-power", "energy"] = option(
+        "gaussian", "gaussian, laplace, inverse-power or energy.", metavar="NAME", panel=_KERNEL
+    )
+    bandwidth: str = option(
+        "auto", "auto (8 at once), median, or a distance.", metavar="auto|median|H", panel=_KERNEL
+    )
+    power: float | None = option(
+        None, "Exponent of inverse-power. Default: 0.5.", metavar="C", panel=_KERNEL, above=0, at_most=1000
+    )
+    scale: bool = option(False, "Divide each feature by its pooled standard deviation.", panel=_KERNEL)
+    approx: bool = option(False, "Random features: linear time, and still an exact level.", panel=_KERNEL)
+    frequencies: int | None = option(
+        None, "Random frequencies for --approx. Default: 512.", metavar="N", panel=_KERNEL, at_least=1
+    )
+    fail_on_reject: bool = option(False, "Exit with code 3 if any groups differ.", panel=_GATE)
+    min_effect: float | None = option(
+        None, "Reject only if mmd2 is also at least this.", metavar="X", panel=_GATE, at_least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        hoeffding = self.null == "hoeffding"
+        conflicts = {
+            "--kernel energy has no bandwidth; leave --bandwidth out": (
+                self.bandwidth_rule != "auto" and self.kernel == "energy"
+            ),
+            "--power is for --kernel inverse-power": self.power and self.kernel != "inverse-power",
+            "--frequencies is for --approx": self.frequencies and not self.approx,
+            "--reference names a value of --group COL": self.reference is not None and self.group is None,
+            "--strata and --group must be different columns": self.strata and self.strata == self.group,
+            "--null hoeffding needs a bounded kernel, which energy is not": hoeffding
+            and self.kernel == "energy",
+            "--null hoeffding needs a bandwidth fixed before seeing the data; give --bandwidth H": (
+                hoeffding and isinstance(self.bandwidth_rule, str)
+            ),
+            "--null hoeffding permutes nothing; leave out --permutations and --strata": (
+                hoeffding and (self.permutations != _PERMUTATIONS or self.strata)
+            ),
+            "--null hoeffding needs the exact kernel; leave out --approx": hoeffding and self.approx,
+        }
+        for message, arises in conflicts.items():
+            if arises:
+                raise InputError(message)
+
+    @property
+    def bandwidth_rule(self) -> Literal["auto", "median"] | float:
+        if self.bandwidth == "auto":
+            return "auto"
+        if self.bandwidth == "median":
+            return "median"
+        try:
+            if 1e-150 < float(self.bandwidth) < 1e150:  # its square must be a number too
+                return float(self.bandwidth)
+        except ValueError:
+            pass
+        raise InputError(
+            f"--bandwidth must be auto, median or a positive number, not {quoted(self.bandwidth)}"
+        )
