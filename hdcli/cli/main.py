@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Annotated, Any, NoReturn
+from typing import Any, NoReturn
 
-import typer
-from typer.core import TyperGroup
+import click
 
 from hdcli import __version__
+from hdcli.cli.help import Panels, rendered_help
 from hdcli.errors import HdError, InputError, printable
 
 COMMANDS = {
@@ -30,47 +30,60 @@ _PANELS = {
 }
 
 
-class _Commands(TyperGroup):
-    """Builds only the command that is asked for."""
+class _Commands(click.Group):
+    """Loads only the command that is asked for."""
 
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        self.commands.update(dict.fromkeys(_PANELS))  # type: ignore[arg-type]  # for "did you mean"
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_PANELS)
 
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in _PANELS:
-            return None
-        function = cmd_name.replace("-", "_")
-        command: Any = typer.main.get_command(getattr(import_module(f"hdcli.cli.{function}"), function))
-        command.rich_help_panel = _PANELS[cmd_name]
-        return command
+    def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
+        if cmd_name in _PANELS:
+            function = cmd_name.replace("-", "_")
+            return getattr(import_module(f"hdcli.cli.{function}"), function)
+        self.commands = dict.fromkeys(_PANELS, self)  # from which click suggests the nearest name
+        return None
+
+    def get_help(self, ctx: click.Context) -> str:
+        panels: Panels = {}
+        for name, panel in _PANELS.items():
+            panels.setdefault(panel, []).append(
+                (f"{name:12}", self.get_command(ctx, name).help.partition("\n")[0])
+            )
+        panels["Options"] = [each.get_help_record(ctx) or ("", "") for each in self.get_params(ctx)]
+        return rendered_help(ctx, panels, ["hd pca sample_data/khan.csv -o scores.csv", "hd pca --help"])
 
 
-app = typer.Typer(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]}, pretty_exceptions_enable=False
+@click.group(
+    cls=_Commands,
+    invoke_without_command=True,
+    subcommand_metavar="COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-@app.callback(invoke_without_command=True, subcommand_metavar="COMMAND [ARGS]...")
-def _hd(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
-) -> None:
+@click.version_option(__version__, message="hd %(version)s")
+@click.option(
+    "--completion",
+    type=click.Choice(["bash", "zsh", "fish"]),
+    metavar="SHELL",
+    help="Print the completion script for bash, zsh or fish.",
+)
+@click.pass_context
+def program(context: click.Context, completion: str | None) -> None:
     """Statistics for data with more features than samples.
 
-    Tables go to standard output or -o FILE, and the summary to standard error. Try: hd pca --help
+    Tables go to standard output or -o FILE, and the summary to standard error.
     """
-    if version:
-        print(f"hd {__version__}")
-        raise typer.Exit
-    if context.invoked_subcommand is None:
-        context.get_help()  # rich prints it
+    if completion:
+        from click.shell_completion import shell_complete
+
+        shell_complete(program, {}, "hd", "_HD_COMPLETE", f"{completion}_source")
+    elif context.invoked_subcommand is None:
+        click.echo(context.get_help())
 
 
 def main(arguments: Sequence[str]) -> int:
     try:
-        return typer.main.get_command(app).main(list(arguments), prog_name="hd", standalone_mode=False) or 0
-    except KeyboardInterrupt:
+        return program.main(list(arguments), prog_name="hd", standalone_mode=False) or 0
+    except (KeyboardInterrupt, click.Abort):
         return 130
     except Exception as error:
         if "--debug" in arguments:
@@ -86,7 +99,7 @@ def main(arguments: Sequence[str]) -> int:
 def _explained(error: Exception) -> tuple[str, int]:
     if isinstance(error, HdError):
         return str(error), 2 if isinstance(error, InputError) else 1
-    if isinstance(error, typer.TyperException):
+    if isinstance(error, click.ClickException):
         command = getattr(getattr(error, "ctx", None), "command_path", "hd")
         return f"{' '.join(error.format_message().split())} (see {command} --help)", 2
     if isinstance(error, MemoryError):
