@@ -1,0 +1,222 @@
+"""Estimates and standard errors from the columns of a table."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+
+import numpy as np
+import pyarrow.compute as pc
+
+from hdcli.analyses.column_names import STANDARD_ERROR, estimate_beside
+from hdcli.analyses.estimates.base import Coded, Estimates, members_of
+from hdcli.analyses.result import Input
+from hdcli.core.arrays import Bools, Floats, Ints, Texts
+from hdcli.core.shrinkage.thresholds import noise_from_mad
+from hdcli.core.workers import Workers
+from hdcli.errors import InputError, counted, listed, quoted
+from hdcli.options.base import flag
+from hdcli.options.reading import MatrixOptions, TableOptions
+from hdcli.options.shrink import ShrinkOptions, as_number
+from hdcli.tables import arrow, vocabulary
+from hdcli.tables.cells import as_numbers
+from hdcli.tables.formats import Data
+from hdcli.tables.names import position_of
+from hdcli.tables.rows import Rows, read_rows
+
+_LARGEST = 1e140  # squares and their sums must stay finite
+_IDS_LOOKED_FOR = 1000
+
+
+def estimates_in_rows(
+    data: Data, options: ShrinkOptions, reading: MatrixOptions, workers: Workers, signs: list[str]
+) -> Estimates:
+    """`signs` are the names for which the input was taken as estimates, if no option said so."""
+    rows = read_rows([data], reading, workers)
+    estimate, se_column = _columns(rows, options, signs)
+    _refuse_matrix_options(rows, reading, signs)
+    wanted = {"values": estimate, "se": se_column, "truth": options.truth, "bounds": options.bound_column}
+    columns = {role: name for role, name in wanted.items() if name is not None}
+    numbers = dict(zip(columns, rows.numbers(*columns.values()), strict=True))
+    for role, name in columns.items():
+        _check(rows, role, name, numbers, reading)
+    values = numbers["values"]
+    groups = None if options.by is None else rows.groups(options.by)
+    if options.sigma is not None:
+        numbers["se"] = np.full(len(values), options.sigma)
+    elif se_column is None:
+        numbers["se"] = _noise(rows, estimate, values, groups)
+    if (bound := as_number(options.bound)) is not None:
+        numbers["bounds"] = np.full(len(values), bound)
+    id_column = _id_column(rows, reading, options.by)
+
+    def names(positions: Ints) -> Texts:
+        if id_column is None:
+            return np.array([f"row {row + 1}" for row in positions], dtype=object)
+        return rows.texts_at(id_column, positions)
+
+    notices = [*rows.notices, *_column_notices(rows, options, estimate, se_column)]
+    if id_column is not None and groups is None:
+        notices += _repeated_ids(rows, id_column)
+    return Estimates(
+        values=values,
+        se=numbers["se"],
+        truth=numbers.get("truth"),
+        bounds=numbers.get("bounds"),
+        input=_described(rows, options, estimate, se_column, numbers),
+        notices=tuple(notices),
+        table=rows.table,
+        names=names,
+        coded=rows.groups,
+        column=estimate,
+        groups=groups,
+    )
+
+
+def _columns(rows: Rows, options: ShrinkOptions, signs: list[str]) -> tuple[str, str | None]:
+    """The columns of estimates and of standard errors, by the options or else by names that leave no doubt."""
+    estimate, se = (
+        None if name is None else _as_named(rows, name) for name in (options.estimate, options.se)
+    )
+    noise_is_optional = options.sigma is not None or options.method in ("soft", "hard")
+    named_se = se
+    if se is None and (estimate is None or not noise_is_optional):
+        named_se = _standard_error_of(estimate, rows)
+    if estimate is None:
+        taken = (named_se, options.truth, options.by, options.bound_column)
+        others = [name for name in rows.numeric if name not in taken and not vocabulary.ID.fullmatch(name)]
+        estimate = others[0] if len(others) == 1 else _estimate_of(named_se or "", others)
+    if estimate is None or (named_se is None and not noise_is_optional):
+        raise _undecided(rows, estimate, signs)
+    if estimate == named_se:
+        raise InputError(f"--estimate and --se are both {quoted(estimate)}")
+    return estimate, None if options.sigma is not None else named_se
+
+
+def _standard_error_of(estimate: str | None, rows: Rows) -> str | None:
+    candidates = STANDARD_ERROR.candidates(rows.columns)
+    paired = [se for se in candidates if estimate in (None, _estimate_of(se, list(rows.columns)))]
+    return paired[0] if len(paired) == 1 else None
+
+
+def _estimate_of(se: str, columns: list[str]) -> str | None:
+    try:
+        return estimate_beside(se, columns, "")
+    except InputError:  # several would do
+        return None
+
+
+def _undecided(rows: Rows, estimate: str | None, signs: list[str]) -> InputError:
+    flags = "--se COL or --sigma X"
+    if signs:
+        return InputError(
+            f"{rows.name} looks like a table of estimates, by {listed(signs, 4)}.\n"
+            f"Pass --estimate COL with {flags}; or --matrix, if its rows are samples"
+        )
+    needs = f"the standard errors of {quoted(estimate)}; pass {flags}" if estimate else "--estimate COL"
+    return InputError(f"{rows.name}: shrinking needs {needs}. Its columns are {listed(rows.columns, 8)}")
+
+
+def _as_named(rows: Rows, name: str) -> str:
+    return rows.columns[position_of(rows.columns, name, rows.name)]
+
+
+def _refuse_matrix_options(rows: Rows, reading: MatrixOptions, signs: list[str]) -> None:
+    allowed = {"id", *(each.name for each in fields(TableOptions))}
+    for each in fields(reading):
+        if each.name not in allowed and getattr(reading, each.name) not in (each.default, False):
+            reason = f", by {listed(signs, 4)}; if its rows are samples, pass --matrix" if signs else ""
+            raise InputError(
+                f"{flag(each.name)} is for a matrix, but {rows.name} is read as a table of estimates{reason}"
+            )
+
+
+def _check(rows: Rows, role: str, name: str, numbers: dict[str, Floats], reading: MatrixOptions) -> None:
+    values = numbers[role]
+
+    def refuse(bad: Bools, complaint: str) -> None:
+        if bad.any():
+            row = int(bad.argmax())
+            advice = complaint.format(value=f"{values[row]:g}")
+            raise InputError(f"{rows.place(row)}, column {quoted(name)}: {values[row]:g} {advice}")
+
+    if np.isnan(values).all():
+        raise InputError(f"{rows.name}: column {quoted(name)} holds no number")
+    if role in ("se", "bounds"):
+        refuse(values < 0, "is negative; if it stands for missing, pass --na={value}")
+    else:
+        refuse(np.abs(values) > _LARGEST, "is too large; rescale it, or read it as missing with --na={value}")
+        lowest = np.fmin.reduce(values)
+        if lowest in vocabulary.MISSING_CODES and lowest not in as_numbers(reading.not_na):
+            coded = values == lowest
+            if coded.sum() > 1 and not (values[~coded] < 0.75 * lowest).any():
+                refuse(coded, "is a usual code for missing; pass --na={value}, or --not-na={value}")
+    if role == "bounds":
+        refuse(np.isnan(values) & ~np.isnan(numbers["values"]), "is no bound; write inf where there is none")
+
+
+def _noise(rows: Rows, estimate: str, values: Floats, groups: Coded | None) -> Floats:
+    se = np.full(len(values), np.nan)
+    for members in members_of(groups):
+        own = values[members]
+        if len(own := own[~np.isnan(own)]):
+            se[members] = noise_from_mad(own)
+    if (se == 0).any():
+        where = "" if groups is None else f" for {quoted(groups[0][groups[1][(se == 0).argmax()]])}"
+        raise InputError(
+            f"{rows.name}: most values of {quoted(estimate)}{where} are equal, so their spread gives no noise "
+            "level; pass --sigma X or --se COL"
+        )
+    return se
+
+
+def _id_column(rows: Rows, reading: MatrixOptions, by: str | None) -> str | None:
+    if reading.id is not None:
+        return _as_named(rows, reading.id)
+    columns = list(rows.columns)
+    named = [name for name in columns if vocabulary.ID.fullmatch(name)]
+    leading = [name for name in columns[:2] if name not in rows.numeric]
+    return next((name for name in [*named, *leading] if name != by and columns.count(name) == 1), None)
+
+
+def _repeated_ids(rows: Rows, column: str) -> Iterator[str]:
+    """Only the first ids are looked for, which finds stacked and interleaved tables at little cost."""
+    ids = rows.strings(column)
+    first = pc.unique(ids[:_IDS_LOOKED_FOR])
+    counted_ids = pc.value_counts(ids.filter(pc.is_in(ids, first)))
+    counts = arrow.raw_values(counted_ids.field("counts"), np.int64)
+    if np.count_nonzero(counts > 1) > len(counts) / 2:
+        examples = arrow.to_texts(counted_ids.field("values"))[counts > 1][:3]
+        texts = [name for name in rows.columns if name not in rows.numeric and name != column]
+        such_as = f", such as {listed(texts, 3)}" if texts else ""
+        yield (
+            f"Ids repeat in {quoted(column)} ({listed(examples)}, ..), and all rows were shrunk together. "
+            f"If they measure different things, pass --by COL{such_as}"
+        )
+
+
+def _column_notices(rows: Rows, options: ShrinkOptions, estimate: str, se: str | None) -> Iterator[str]:
+    guessed = [f"{quoted(estimate)} as the estimates (--estimate)"] if options.estimate is None else []
+    if se is not None and options.se is None:
+        guessed.append(f"{quoted(se)} as the standard errors (--se)")
+    if guessed:
+        yield f"Took {' and '.join(guessed)}"
+    if se is None and options.sigma is None and (unused := STANDARD_ERROR.candidates(rows.columns)):
+        yield f"The noise level comes from the MAD of the estimates; to use {quoted(unused[0])}, pass --se"
+
+
+def _described(
+    rows: Rows, options: ShrinkOptions, estimate: str, se: str | None, numbers: dict[str, Floats]
+) -> Input:
+    n = len(numbers["values"])
+    n_missing = int(np.count_nonzero(np.isnan(numbers["values"]) | np.isnan(numbers["se"])))
+    noise = f"standard errors in {quoted(se)}" if se is not None else "noise from their MAD"
+    if options.sigma is not None:
+        noise = f"standard error {options.sigma:g}"
+    facts = {
+        "name": rows.name,
+        "n_rows": n,
+        "n_features": n,
+        "n_missing": n_missing,
+        "estimate_column": estimate,
+        "se_column": se,
+    }
+    return Input(f"Read {rows.name}: {counted(n, 'estimate')} in {quoted(estimate)}; {noise}", facts)

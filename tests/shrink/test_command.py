@@ -1,0 +1,185 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support import FORMS, SAMPLE_DATA, read_table, run_installed, write_matrix
+
+BATTING = SAMPLE_DATA / "batting.csv"
+NAMED = ("--estimate", "average", "--se", "se")
+
+
+def write_estimates(**columns):
+    pd.DataFrame(columns).to_csv("estimates.csv", index=False)
+    return "estimates.csv"
+
+
+def test_batting(hd):
+    outcome = hd("shrink", BATTING, *NAMED)
+    table = outcome.table()
+    assert table["shrunk"][0] == pytest.approx(0.293914, abs=1e-6)
+    assert ((table["shrunk"] - table["rest_of_season"]) ** 2).sum() == pytest.approx(0.021375, abs=1e-6)
+    kept = [line.rpartition(",")[0] for line in outcome.out.splitlines()]
+    assert kept == BATTING.read_text().splitlines()
+    assert hd("shrink", BATTING, "--json").record["result"]["factor_kept"] == pytest.approx(
+        0.211653, abs=1e-6
+    )
+
+
+def test_comparison_gives_the_batting_table(hd):
+    hd("shrink", BATTING, *NAMED, "--compare", "--truth", "rest_of_season", "--out-dir", "out")
+    table = read_table("out/comparison.csv").fillna({"toward": ""}).set_index(["method", "toward"])
+    expected = {
+        ("none", ""): 0.075488,
+        ("auto", "mean"): 0.021375,
+        ("james-stein", "mean"): 0.021375,
+        ("james-stein", "zero"): 0.072030,
+        ("sure", "mean"): 0.021902,
+    }
+    assert table["error"][list(expected)].tolist() == pytest.approx(list(expected.values()), abs=1e-6)
+    assert table["sure"].isna().tolist() == [method == "hard" for method, _ in table.index]
+    assert read_table("out/estimates.csv")["shrunk_sure_mean"][0] == pytest.approx(0.279769, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--method james-stein --toward zero", np.array([1, 2, 3, 4, 10]) * (1 - 3 / 130)),
+        ("--method stein --toward zero", np.array([1, 2, 3, 4, 10]) * (1 - 5 / 130)),
+        ("--method james-stein --constant 25", [2.5, 3, 3.5, 4, 7]),
+        ("--method james-stein --constant 25 --limit 1", [2, 3, 3.5, 4, 9]),
+        ("--method james-stein --constant 100 --no-positive-part", [7, 6, 5, 4, -2]),
+        ("--method linear --factor 0.5", [2.5, 3, 3.5, 4, 7]),
+        ("--method minimax --bound 2", [0.8, 1.6, 2.4, 3.2, 8]),
+        ("--method minimax --bound tau", [0, 1, 2.7, 3.6, 10]),
+        ("--method soft --threshold 2.5", [0, 0, 0.5, 1.5, 7.5]),
+        ("--method soft --threshold 2.5 --toward mean", [3.5, 4, 4, 4, 7.5]),
+        ("--method soft --threshold universal", np.maximum(np.array([1, 2, 3, 4, 10]) - 1.7941226, 0)),
+        ("--method hard --threshold 3", [0, 0, 0, 4, 10]),
+    ],
+)
+def test_methods_by_hand(hd, flags, expected):
+    path = write_estimates(x=[1, 2, 3, 4, 10], tau=[0, 1, 3, 3, np.inf])
+    shrunk = hd("shrink", path, "--estimate", "x", "--sigma", 1, *flags.split()).table()["shrunk"]
+    np.testing.assert_allclose(shrunk, expected, atol=1e-7)
+
+
+def test_minimax_reports_its_worst_risk(hd):
+    path = write_estimates(x=[1, 2, 3])
+    record = hd("shrink", path, "--sigma", 3, "--method", "minimax", "--bound", 4, "--json").record
+    assert record["result"]["minimax_risk"] == pytest.approx(3 * 9 * 16 / 25)
+
+
+def test_thresholds_take_the_noise_from_the_mad(hd):
+    path = write_estimates(x=[-1, 0, 1, 0.5, 20])
+    shrunk = hd("shrink", path, "--method", "soft", "--threshold", 1).table()["shrunk"]
+    assert shrunk[4] == pytest.approx(20 - 0.5 * 1.482602)
+    assert "--sigma" in hd("shrink", write_estimates(x=[0, 0, 0, 5]), "--method", "hard", code=2).said
+
+
+def test_exact_and_uninformative_rows_among_too_few(hd):
+    outcome = hd("shrink", write_estimates(estimate=[5, -2, 0.5, 1, 3], se=[0, 1, 1, 1, np.inf]))
+    np.testing.assert_allclose(outcome.table()["shrunk"], [5, -2, 0.5, 1, -1 / 6])
+    assert "at least 4" in outcome.said
+
+
+def test_zero_and_missing_errors_are_named(hd):
+    outcome = hd("shrink", FORMS / "ab_bad_se.csv")
+    shrunk = outcome.table().set_index("id")["shrunk"]
+    assert shrunk["e2"] == 0 and np.isnan(shrunk["e3"])
+    assert "is 0: 'e2'" in outcome.said and "missing: 'e3'" in outcome.said
+
+
+def test_groups_are_shrunk_apart(hd):
+    path = FORMS / "ab_two_metrics.csv"
+    assert "Ids repeat" in hd("shrink", path).said
+    grouped = hd("shrink", path, "--by", "metric", "--method", "mixture")
+    assert "Ids repeat" not in grouped.said
+    alone = hd("shrink", path, "--where", "metric=revenue", "--method", "mixture").table()
+    pd.testing.assert_frame_equal(grouped.table()[4:].reset_index(drop=True), alone)
+
+
+@pytest.mark.parametrize(
+    "path", [FORMS / "ab_percent_ci.csv", FORMS / "limma_toptable.tsv", SAMPLE_DATA / "khan_pvalues.csv"]
+)
+def test_results_without_standard_errors_are_not_taken_for_samples(hd, path):
+    said = hd("shrink", path, code=2).said
+    assert "--estimate" in said and "--matrix" in said
+
+
+def test_names_that_leave_no_doubt_are_used_even_from_a_pipe(hd):
+    path = FORMS / "deseq2_results.csv"
+    named = hd("shrink", path, "--estimate", "log2FoldChange", "--se", "lfcSE").out
+    assert run_installed("shrink", "-", input=path.read_text()).out == named
+
+
+def test_matrix_flag_settles_a_feature_named_like_an_error(hd):
+    pd.DataFrame(np.eye(4), columns=["DK", "FI", "NO", "SE"]).to_csv("m.csv", index=False)
+    assert "--matrix" in hd("shrink", "m.csv", code=2).said
+    assert hd("shrink", "m.csv", "--matrix").table()["feature"].tolist() == ["DK", "FI", "NO", "SE"]
+
+
+def test_column_means_have_limmas_moderated_errors(hd):
+    unit = np.array([-2, -1, 0, 1, 2]) / np.sqrt(2.5)
+    values = np.outer(unit, np.sqrt([0.1, 0.5, 1, 2, 20])) + np.array([1, 2, 3, 4, 10])
+    table = hd("shrink", write_matrix("m.csv", values), "-o", "means.csv") and read_table("means.csv")
+    np.testing.assert_allclose(
+        5 * table["se"] ** 2, [0.222231, 0.523376, 0.899806, 1.652667, 15.204161], atol=1e-6
+    )
+    np.testing.assert_allclose(hd("shrink", "means.csv").table()["shrunk"], table["shrunk"])
+    top = hd("shrink", "m.csv", "--top-variable", 4).table()
+    np.testing.assert_array_equal(top["se"], table["se"][1:])
+
+
+def test_matrix_with_groups_and_gaps(hd):
+    values = np.random.default_rng(0).normal(size=(8, 6))
+    values[0, 0] = values[:4, 1] = np.nan
+    path = write_matrix("m.csv", values, arm=list("aaaabbbb"))
+    table = hd("shrink", path, "--by", "arm").table()
+    assert table["estimate"][0] == pytest.approx(values[1:4, 0].mean())
+    assert table["shrunk"].isna().tolist() == [row == 1 for row in range(12)]
+    np.testing.assert_allclose(table["shrunk"][6:], hd("shrink", path, "--where", "arm=b").table()["shrunk"])
+    assert "understate" in hd("shrink", path, "--missing", "mean", code=2).said
+
+
+def test_settings_in_which_shrinking_can_lose_get_a_notice(hd):
+    rng = np.random.default_rng(0)
+    noise, means = rng.normal(size=(20, 60)), np.exp(rng.normal(size=60))
+    assert hd("shrink", write_matrix("m.csv", noise), "--json").record["notices"] == []
+    assert "strongly correlated" in hd("shrink", write_matrix("m.csv", noise + 2 * noise[:, :1])).said
+    assert "rise or fall" in hd("shrink", write_matrix("m.csv", means * (1 + noise / 2))).said
+    assert "few noisy" in hd("shrink", write_estimates(estimate=range(6), se=[1, 1, 1, 1, 1, 9])).said
+    assert "price levels" in hd("shrink", FORMS / "prices_not_returns.csv").said
+    assert "-99.99" in hd("shrink", FORMS / "returns_sentinel.csv", code=2).said
+
+
+@pytest.mark.parametrize(
+    ("x", "se", "named"),
+    [
+        ([1, 2, 3], [1, -1, 1], "line 3, column 'se': -1 is negative"),
+        ([1, np.inf, 3], [1, 1, 1], "line 3, column 'x': inf"),
+        ([1, "2.1%", 3], [1, 1, 1], "2.1%"),
+        ([-999, 2, -999], [1, 1, 1], "--na=-999"),
+        ([1, 2, 3], [None] * 3, "holds no number"),
+    ],
+)
+def test_bad_cells_are_named(hd, x, se, named):
+    assert named in hd("shrink", write_estimates(x=x, se=se), "--estimate", "x", "--se", "se", code=2).said
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("--se se --sigma 1", "--sigma"),
+        ("--threshold 1", "--method soft or hard"),
+        ("--method hard --threshold sure", "not valid"),
+        ("--method soft --threshold=-1", "--threshold"),
+        ("--method linear", "--factor"),
+        ("--no-positive-part", "--no-positive-part"),
+        ("--limit 0", "--limit"),
+        ("--transform log2", "--transform is for a matrix"),
+        ("--estimate hits", "--se COL"),
+        ("--estimate se --se se", "both"),
+    ],
+)
+def test_options_that_would_be_ignored_are_refused(hd, flags, named):
+    assert named in hd("shrink", BATTING, *flags.split(), code=2).said
