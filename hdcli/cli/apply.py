@@ -1,8 +1,6 @@
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from hdcli.cli.command import File, command
+from hdcli.cli.command import Argument, File, command
 from hdcli.options.apply import ApplyOptions
 from hdcli.options.reading import MatrixOptions
 
@@ -10,7 +8,7 @@ if TYPE_CHECKING:
     from hdcli.analyses.result import Result
     from hdcli.core.workers import Workers
 
-ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file that --save-model wrote.")]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that --save-model wrote.")]
 
 
 @command(

@@ -26,29 +26,38 @@ def basis_size(count: int) -> int:
 
 
 def leading_vectors(
-    tall: Source, count: int, floor: float, workers: Workers, seed: int, tolerance: float = TOLERANCE
+    tall: Source,
+    count: int,
+    total: float,
+    floor: float,
+    workers: Workers,
+    seed: int,
+    tolerance: float = TOLERANCE,
 ) -> Floats:
     """Up to `count` eigenvectors, (width, count); fewer if the other eigenvalues are below `floor`.
 
+    `total` is the trace of T'T, by which it is divided so that no square overflows.
     Eigenvalues too small to resolve beside the largest are sought again with the larger ones projected out.
     """
     tall = held(tall, workers)
     rng = random_stream(seed, 0)
     found = np.empty((tall.shape[1], 0))
     with workers.track("Finding components", None) as advance:
-        while (wanted := count - found.shape[1]) > 0:
-            multiply = _operator(tall, found, workers, advance)
+        while total > 0 and (wanted := count - found.shape[1]) > 0:
+            multiply = _operator(tall, total, found, workers, advance)
             values, vectors = _converged(multiply, found, wanted, _BLOCK, tolerance, rng)
             if wanted > _BLOCK and (values[_BLOCK - 1 :] > (1 - 1e-5) * values[: 1 - _BLOCK]).any():
                 # A block finds no more copies of a repeated eigenvalue than it has columns.
                 values, vectors = _converged(multiply, found, wanted, wanted, tolerance, rng)
-            if values[0] <= floor:
+            if values[0] * total <= floor:
                 break
             found = np.hstack([found, vectors[:, values >= RESOLVED_RATIO * values[0]]])
     return found
 
 
-def _operator(tall: Source, locked: Floats, workers: Workers, advance: Callable[[int], None]) -> Operator:
+def _operator(
+    tall: Source, total: float, locked: Floats, workers: Workers, advance: Callable[[int], None]
+) -> Operator:
     """V -> T'TV. It turns to the explicit Gram matrix once its passes have cost a good part of one."""
     length, width = tall.shape
     worthwhile = not tall.in_memory or length > 1.5 * width or width < 4000
@@ -63,7 +72,7 @@ def _operator(tall: Source, locked: Floats, workers: Workers, advance: Callable[
         passes_left -= 1
         advance(1)
         images = summed(_there_and_back, tall, workers, vectors) if explicit is None else explicit @ vectors
-        return images - locked @ (locked.T @ images)
+        return (images - locked @ (locked.T @ images)) / total
 
     return multiply
 

@@ -66,7 +66,7 @@ def _block_gram(block: Floats) -> Floats:
 
 def room_for_each_thread(width: int, workers: Workers) -> bool:
     """Whether square results are small enough for many to be in flight. If not, BLAS takes the threads."""
-    return 8 * width**2 * (3 * workers.threads + 2) <= min(workers.spare_memory // 2, 2**27)
+    return width <= 1500 and 8 * width**2 * (3 * workers.threads + 2) <= workers.spare_memory // 2
 
 
 def product(source: Source, factor: Floats, workers: Workers) -> Floats:

@@ -39,6 +39,20 @@ class Spectrum:
     total: float  # the sum of all squared cells
     complete: bool  # whether `squares` are all that there are, or only the leading ones
 
+    @staticmethod
+    def unknown(source: Source, centred: bool, offset: float = 0.0) -> "Spectrum":
+        """With no component found yet."""
+        vectors = np.empty((min(source.shape), 0))
+        return Spectrum(
+            source=source,
+            centred=centred,
+            offset=offset,
+            squares=np.empty(0),
+            vectors=vectors,
+            total=np.nan,
+            complete=False,
+        )
+
     @property
     def freedom(self) -> tuple[int, int]:
         """The shape, less the row that centring uses up."""
@@ -104,18 +118,19 @@ def whole_spectrum(
     squares, vectors = np.linalg.eigh(gram(tall, workers))
     most = min(source.shape[0] - centred, source.shape[1])
     squares, vectors = squares[::-1][:most], vectors[:, ::-1]
+    visible = _VISIBLE_RATIO * squares[0]
     ratio = _VISIBLE_RATIO if accurate is None else RESOLVED_RATIO
     if (squares[:accurate] < ratio * squares[0]).any():
         _, values, rows = np.linalg.svd(_triangular_factor(tall, workers))
-        squares, vectors = values[:most] ** 2, rows.T
-    rank = np.count_nonzero(squares > _rounding_floor(tall, squares[0], offset))
+        squares, vectors, visible = values[:most] ** 2, rows.T, 0.0
+    rank = np.count_nonzero(squares > max(visible, _rounding_floor(tall, squares[0], offset)))
     return Spectrum(
         source=source,
         centred=centred,
         offset=offset,
         squares=squares[:rank],
         vectors=vectors[:, :rank],
-        total=float(squares.sum()),
+        total=float(squares[:rank].sum()),
         complete=True,
     )
 
@@ -139,7 +154,7 @@ def leading_spectrum(
     )
     total = float(summed(_sum_of_squares, tall, workers)[0])
     floor = _rounding_floor(tall, total, offset)
-    vectors = lanczos.leading_vectors(tall, count, floor, workers, seed, tolerance)
+    vectors = lanczos.leading_vectors(tall, count, total, floor, workers, seed, tolerance)
     # The values come from T itself, not from its square.
     _, values, rotation = np.linalg.svd(np.linalg.qr(product(tall, vectors, workers), mode="r"))
     rank = np.count_nonzero(values**2 > floor)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hdcli.core.arrays import Floats
 
-_TRACY_WIDOM_99 = 2.0234
+_TRACY_WIDOM = {0.05: 0.9793, 0.01: 2.0234}  # upper quantiles
 
 
 def bulk_edge(gamma: float) -> float:
@@ -34,10 +34,10 @@ def spike_strength(eigenvalue: ArrayLike, gamma: float) -> Floats:
     return (excess + np.sqrt(np.maximum(excess**2 - 4 * gamma, 0.0))) / 2
 
 
-def noise_edge(n: ArrayLike, p: ArrayLike) -> Floats:
-    """What the largest squared singular value of n x p unit Gaussian noise exceeds in 1% of draws."""
+def noise_edge(n: ArrayLike, p: ArrayLike, level: float = 0.01) -> Floats:
+    """What the largest squared singular value of n x p unit Gaussian noise exceeds with this probability."""
     a, b = np.sqrt(np.subtract(n, 0.5)), np.sqrt(np.subtract(p, 0.5))
-    return (a + b) ** 2 + _TRACY_WIDOM_99 * (a + b) * np.cbrt(1 / a + 1 / b)
+    return (a + b) ** 2 + _TRACY_WIDOM[level] * (a + b) * np.cbrt(1 / a + 1 / b)
 
 
 def bulk_median(ratio: float) -> float:

@@ -1,0 +1,114 @@
+"""`hd pca --method ppca`, on complete data or on the observed cells."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from hdcli.analyses.pca_methods import Fit, component_names
+from hdcli.analyses.pca_rank import Choice
+from hdcli.core.arrays import Floats
+from hdcli.core.pca.ppca_fit import PpcaFit, by_em, closed_form
+from hdcli.core.pca.rank import Likelihoods, likelihoods
+from hdcli.core.workers import Workers
+from hdcli.options.pca import PcaOptions
+from hdcli.tables.matrix import Matrix
+from hdcli.tables.table import Table
+
+
+def on_complete_data(prepared: Matrix, choice: Choice, workers: Workers) -> Fit:
+    spectrum = choice.spectrum
+    fitted, scores = closed_form(spectrum, choice.count, workers)
+    by_rank = likelihoods(spectrum, max(min(spectrum.freedom) // 2, choice.count))
+    return _as_fit(prepared, fitted, scores, by_rank)
+
+
+def on_observed_cells(
+    prepared: Matrix, n_observed: int, choice: Choice, options: PcaOptions, workers: Workers
+) -> Fit:
+    """`choice` was made with the gaps at their columns' means, and EM starts from that fit."""
+    most, fits = min(min(choice.spectrum.freedom) - 1, min(prepared.shape)), {}
+
+    @cache
+    def at(rank: int) -> PpcaFit:
+        spectrum = choice.spectrum.reaching(rank + 1, workers, options.seed)
+        start = closed_form(spectrum, min(rank, len(spectrum.squares)), workers)[0].model
+        fitted = by_em(prepared.source, start, n_observed, options.center, workers)
+        fits[len(fitted.variances)] = (fitted.model.noise_variance, fitted.log_likelihood)
+        return fitted
+
+    def by_rank() -> Likelihoods:
+        ranks = sorted(fits)
+        noise, log_likelihood = np.array([fits[rank] for rank in ranks]).T
+        return Likelihoods(np.array(ranks), noise, log_likelihood, prepared.shape, options.center)
+
+    count = choice.count
+    if options.share:
+        count = _fewest_holding(options.share, count, most, at)
+    elif options.rank_rule == "bic":
+        # Each rank costs a fit, so the search ends two ranks after the best.
+        for rank in range((most + 1) // 2 + 1):
+            at(rank)
+            if rank >= (count := by_rank().best(rank)) + 2:
+                break
+    fitted = at(count)
+    return _as_fit(prepared, fitted, fitted.model.encode(prepared.source, workers), by_rank())
+
+
+def _fewest_holding(share: float, count: int, most: int, at: Callable[[int], PpcaFit]) -> int:
+    """Means in the gaps understate the leading components' shares, so `count` is seldom too low."""
+
+    def held(rank: int) -> Floats:
+        return np.cumsum(at(rank).variances) / at(rank).total_variance
+
+    while count < most and held(count)[-1] < share:
+        count += 1
+    while (
+        count > 1
+        and (fewer := int(np.searchsorted(held(count), share)) + 1) < count
+        and held(fewer)[-1] >= share
+    ):
+        count = fewer
+    return count
+
+
+def _as_fit(prepared: Matrix, fitted: PpcaFit, scores: Floats, by_rank: Likelihoods) -> Fit:
+    n, count = scores.shape
+    noiseless = fitted.log_likelihood == np.inf
+    by_rank = replace(
+        by_rank, noise_variance=np.where(by_rank.log_likelihood < np.inf, by_rank.noise_variance, 0.0)
+    )
+    finite = np.where(by_rank.log_likelihood < np.inf, 1.0, np.nan)
+    bic = Table.of(
+        {
+            "rank": by_rank.ranks,
+            "noise_variance": by_rank.noise_variance,
+            "log_likelihood": by_rank.log_likelihood * finite,
+            "n_parameters": by_rank.n_parameters,
+            "bic": by_rank.bic * finite,
+        }
+    )
+    row = int(np.searchsorted(by_rank.ranks, count))
+    notices = [
+        "The components leave no noise, so the likelihood has no finite maximum" * bool(noiseless),
+        f"EM had not converged after {fitted.steps:,} steps; a smaller -k converges sooner"
+        * (not fitted.converged),
+    ]
+    return Fit(
+        projector=fitted.model,
+        scores=scores,
+        loadings=fitted.loadings,
+        variances=fitted.variances * n / (n - 1),
+        proportions=fitted.variances / fitted.total_variance,
+        total_variance=fitted.total_variance * n / (n - 1),
+        scalars={name: bic[name][row] for name in ("noise_variance", "log_likelihood", "bic")}
+        | {"steps": fitted.steps, "converged": fitted.converged},
+        tables={
+            "weights": Table.of({"feature": prepared.features}).with_block(
+                component_names(count), fitted.model.weights
+            ),
+            "bic": bic,
+        },
+        notices=tuple(filter(None, notices)),
+    )

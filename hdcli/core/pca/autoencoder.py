@@ -1,0 +1,152 @@
+"""Training the autoencoder by L-BFGS from the PCA solution, and judging it on rows that it never saw."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from hdcli.core.arrays import Floats, Ints, random_stream
+from hdcli.core.blocks import Source, Subset
+from hdcli.core.pca.network import Network
+from hdcli.core.pca.projection import Projector, Subspace, squared_residuals
+from hdcli.core.pca.spectrum import Components, leading_spectrum
+from hdcli.core.pca.training import Design, Problem
+from hdcli.core.preparation import Preparation, Recipe, fit_preparation
+from hdcli.core.workers import Workers, blas_threads
+from hdcli.errors import InputError
+
+_SET_ASIDE = 0.2
+_MOST_TRAINING_ROWS = 5000
+_SPARE_COORDINATES = 24
+# Training stops when this many steps have not lowered the validation error by this share.
+_PATIENCE = 40
+_LEAST_GAIN = 0.002
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOut:
+    """Mean squared errors for each cell of the held-out rows."""
+
+    autoencoder: float
+    pca: float
+    n_rows: int
+    steps: int  # after which the error on the validation rows was least
+    converged: bool
+
+
+def rows_to_learn_from(n: int) -> int:
+    return n - round(_SET_ASIDE * n)
+
+
+def fit_autoencoder(
+    raw: Source, recipe: Recipe, preparation: Preparation, design: Design, workers: Workers
+) -> tuple[Network, HeldOut]:
+    """A trial on part of the rows sets the number of steps and is judged; then all rows train the network."""
+    if design.activate_output:
+        cells = (min(raw.shape[0], _MOST_TRAINING_ROWS) + 8 * (design.rank + design.hidden)) * len(
+            preparation.kept
+        )
+        workers.require(8 * 6 * cells, "--activate-output, which holds its training rows in memory,")
+    # Training magnifies rounding, which must therefore be the same for any number of threads.
+    with blas_threads(1):
+        held_out = _trial(raw, recipe, design, workers)
+        source = preparation.apply(raw)
+        problem = Problem(source, _coordinates(source, design, recipe.center, workers), design)
+        examples = problem.examples(_training_rows(np.arange(raw.shape[0]), design.seed))
+        return problem.network(
+            _descended(problem, examples, held_out.steps, workers, lambda _: False)
+        ), held_out
+
+
+def _trial(raw: Source, recipe: Recipe, design: Design, workers: Workers) -> HeldOut:
+    """Nothing is learned from the test rows, not even a mean."""
+    known, test = _split(raw.shape[0], design.seed, 0)
+    preparation = fit_preparation(Subset(raw, rows=known), recipe, workers)
+    source, unseen = (preparation.apply(Subset(raw, rows=rows)) for rows in (known, test))
+    components = _coordinates(source, design, recipe.center, workers)
+    if not len(components.squares):
+        raise InputError("too few rows differ from the others to hold some out; use --method svd")
+    design = replace(design, rank=min(design.rank, len(components.squares)))
+    problem = Problem(source, components, design)
+    weights, steps, converged = _stopped_early(problem, len(known), design, workers)
+
+    def error(projector: Projector) -> float:
+        squares = squared_residuals(unseen, projector, projector.encode(unseen, workers), workers)
+        return float(squares.mean() / unseen.shape[1])
+
+    return HeldOut(
+        autoencoder=error(problem.network(weights)),
+        pca=error(Subspace(components.loadings[:, : design.rank])),
+        n_rows=len(test),
+        steps=steps,
+        converged=converged,
+    )
+
+
+def _stopped_early(problem: Problem, n: int, design: Design, workers: Workers) -> tuple[Floats, int, bool]:
+    """The weights that do best on validation rows, the steps that led there, and whether more would not help."""
+    examples, checks = (
+        problem.examples(_training_rows(rows, design.seed)) for rows in _split(n, design.seed, 1)
+    )
+    best = problem.start(*examples)
+    if design.activation == "linear":  # PCA is its optimum
+        return best, 0, True
+    least, best_step, step = problem.error(best, *checks), 0, 0
+
+    def enough(weights: Floats) -> bool:
+        nonlocal best, least, best_step, step
+        step += 1
+        if (error := problem.error(weights, *checks)) < (1 - _LEAST_GAIN) * least:
+            best, least, best_step = weights.copy(), error, step
+        return step - best_step >= _PATIENCE
+
+    _descended(problem, examples, design.most_steps, workers, enough)
+    return best, best_step, step < design.most_steps
+
+
+def _descended(
+    problem: Problem,
+    examples: tuple[Floats, Floats],
+    steps: int,
+    workers: Workers,
+    enough: Callable[[Floats], bool],
+) -> Floats:
+    start = problem.start(*examples)
+    if not steps:
+        return start
+    with workers.track("Training", steps) as advance:
+
+        def after_step(intermediate_result: Any) -> None:
+            advance(1)
+            if enough(intermediate_result.x):
+                raise StopIteration
+
+        limits = {"maxiter": steps, "maxfun": 20 * steps, "maxcor": 20, "ftol": 0.0, "gtol": 0.0}
+        return minimize(
+            problem.error_and_gradient,
+            start,
+            examples,
+            method="L-BFGS-B",
+            jac=True,
+            callback=after_step,
+            options=limits,
+        ).x
+
+
+def _coordinates(source: Source, design: Design, centred: bool, workers: Workers) -> Components:
+    count = min(2 * design.rank + _SPARE_COORDINATES, *source.shape)
+    return leading_spectrum(source, count, workers, centred=centred, seed=design.seed).components(
+        count, workers
+    )
+
+
+def _split(n: int, seed: int, level: int) -> tuple[Ints, Ints]:
+    order, kept = random_stream(seed, 1, level).permutation(n), rows_to_learn_from(n)
+    return np.sort(order[:kept]), np.sort(order[kept:])
+
+
+def _training_rows(rows: Ints, seed: int) -> Ints:
+    """A few thousand rows settle the weights of so small a network."""
+    return np.sort(random_stream(seed, 3).permutation(rows)[:_MOST_TRAINING_ROWS])

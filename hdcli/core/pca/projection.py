@@ -1,0 +1,73 @@
+"""What the three methods have in common once fitted: samples to scores, and scores back to samples."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from hdcli.core.arrays import Floats
+from hdcli.core.blocks import ALL, Index, Source, View, long_side_blocks
+from hdcli.core.pca.passes import product
+from hdcli.core.preparation import Preparation
+from hdcli.core.workers import Workers
+
+
+class Projector(Protocol):
+    """A dataclass of arrays and plain values, which is what a saved model holds. It sees prepared data."""
+
+    def encode(self, source: Source, workers: Workers) -> Floats: ...
+
+    def decode(self, scores: Floats, columns: Index) -> Floats: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Subspace:
+    loadings: Floats  # (p, k), orthonormal
+
+    def encode(self, source: Source, workers: Workers) -> Floats:
+        return product(source, self.loadings, workers)
+
+    def decode(self, scores: Floats, columns: Index) -> Floats:
+        return scores @ self.loadings[columns].T
+
+
+@dataclass(frozen=True, eq=False)
+class Rebuilt(View):
+    """The samples of `base` as the model rebuilds them, in the units that they had before preparation."""
+
+    projector: Projector
+    scores: Floats
+    preparation: Preparation
+    only_gaps: bool = False
+
+    def read(self, rows: Index = ALL, columns: Index = ALL) -> Floats:
+        block = self.projector.decode(self.scores[rows], columns) * self.preparation.scale[columns]
+        block += self.preparation.center[columns]
+        if self.only_gaps:
+            observed = self.base.read(rows, columns)
+            np.copyto(block, observed, where=~np.isnan(observed))
+        return block
+
+
+def squared_residuals(source: Source, projector: Projector, scores: Floats, workers: Workers) -> Floats:
+    """Each sample's squared distance from its reconstruction, over its observed cells."""
+
+    def block_squares(where: tuple[slice, slice]) -> Floats:
+        residuals = source.read(*where) - projector.decode(scores[where[0]], where[1])
+        np.copyto(residuals, 0.0, where=np.isnan(residuals))
+        return np.einsum("ij,ij->i", residuals, residuals)
+
+    squares, blocks = np.zeros(source.shape[0]), long_side_blocks(source)
+    for (rows, _), part in zip(blocks, workers.map(block_squares, blocks), strict=True):
+        squares[rows] += part
+    return squares
+
+
+def whitening(scores: Floats) -> Floats:
+    """(k, k): scores times this have unit covariance. For principal components it is diagonal."""
+    covariance = scores.T @ scores / (len(scores) - 1)
+    spread = np.sqrt(np.diag(covariance))
+    spread = np.where(spread > 0, spread, 1.0)
+    values, vectors = np.linalg.eigh(covariance / spread / spread[:, None])
+    inverse_roots = np.where(values > 1e-12, 1 / np.sqrt(np.maximum(values, 1e-12)), 0.0)
+    return (vectors * inverse_roots) @ vectors.T / spread[:, None]

@@ -1,0 +1,85 @@
+"""How far each component can be believed, by the spiked model, if the data does not contradict it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from hdcli.core.arrays import Bools, Floats
+from hdcli.core.pca.passes import is_wide
+from hdcli.core.pca.residuals import dispersion, line_variances
+from hdcli.core.pca.spectrum import Spectrum
+from hdcli.core.pca.spiked import bulk_edge, noise_edge, spike_strength, squared_cosine
+from hdcli.core.workers import Workers
+
+Obstacle = Literal["no noise", "no bulk", "unequal features", "unequal samples"]
+
+_FEWEST_NOISE_VALUES = 3
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Trust:
+    """Variances have the divisor n - 1. Arrays have an entry for each component asked for."""
+
+    noise_variance: float
+    noise_edge: float  # the variance that the first component of this noise exceeds in 1% of draws
+    n_above: int  # among the components that were computed
+    above_noise: Bools
+    debiased_variance: Floats  # of the population along the true direction; NaN below the edge
+    squared_cosine: Floats  # expected, with the true direction
+
+
+def trust(spectrum: Spectrum, count: int, constant: Bools, workers: Workers) -> Trust | Obstacle:
+    """The figures for the first `count` components, or what stands in their way."""
+    n, p = spectrum.freedom[0], int(np.count_nonzero(~constant))
+    known = len(spectrum.squares)
+    if spectrum.complete and known <= 0.9 * min(n, p):
+        return "no noise"
+    # Each component is tested against the noise that remains if those before it are signal.
+    ranks = np.arange(min(known, min(n, p) - _FEWEST_NOISE_VALUES) + 1)
+    if not len(ranks):
+        return "no bulk"
+    noise = spectrum.tails[ranks] / ((n - ranks) * (p - ranks))
+    edges = noise * noise_edge(n - ranks, p - ranks)
+    passes = spectrum.squares[: len(ranks)] > edges[:known]
+    n_above = len(passes) if passes.all() else int(passes.argmin())
+    most = min(n, p) // 2
+    if obstacle := _unequal_noise(spectrum, min(n_above, most, len(ranks) - 1), constant, workers):
+        return obstacle
+    if n_above > most or n_above == len(ranks):
+        return "no bulk"
+    above = np.arange(count) < n_above
+    theta = spike_strength(spectrum.squares[:count] / (n * noise[n_above]), p / n)
+    return Trust(
+        noise_variance=float(noise[n_above]),
+        noise_edge=float(edges[n_above] / n),
+        n_above=n_above,
+        above_noise=above,
+        debiased_variance=np.where(above, noise[n_above] * (1 + theta), np.nan),
+        squared_cosine=np.where(above, squared_cosine(theta, p / n), 0.0),
+    )
+
+
+def _unequal_noise(spectrum: Spectrum, rank: int, constant: Bools, workers: Workers) -> Obstacle | None:
+    """Whether the lines' variances differ beyond chance, and enough to move the edge.
+
+    With squared coefficients of variation c along the longer side and e along the shorter, the noise
+    eigenvalues spread as if the aspect ratio were gamma (1 + c) + e.
+    """
+    variances, wide = line_variances(spectrum, rank, workers), is_wide(spectrum.source)
+    long = variances.long[~constant] if wide else variances.long
+    short = variances.short if wide else variances.short[~constant]
+    n_short, n_long = min(spectrum.freedom[0], len(short)) - rank, len(long) - rank
+    gamma = n_short / n_long
+    from_long, from_short = gamma * _excess(long, n_short), _excess(short, n_long)
+    # The edge already has a margin for chance; half of it may go to inequality.
+    margin = noise_edge(n_short, n_long) / (n_long * bulk_edge(gamma)) - 1
+    if bulk_edge(gamma + from_long + from_short) / bulk_edge(gamma) - 1 <= max(margin / 2, 1e-3):
+        return None
+    return "unequal features" if (from_long > from_short) == wide else "unequal samples"
+
+
+def _excess(variances: Floats, freedom: int) -> float:
+    """The dispersion beyond that of chi-square variables, and beyond three of its standard errors."""
+    by_chance = 2 / freedom * (1 + 3 * np.sqrt((2 + 12 / freedom) / len(variances)))
+    return max(dispersion(variances) - by_chance, 0.0)
