@@ -1,0 +1,197 @@
+"""Following a path of penalties.
+
+The solver works through several lambdas on a working set. One pass over the design then checks all of those
+solutions against every other column, and shows which columns the next lambdas are likely to need.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hdcli.core.arrays import Floats, Ints
+from hdcli.core.lasso.design import Path, Training
+from hdcli.core.lasso.solver import Solver
+
+PATH_LENGTH = 100
+SMALLEST_RATIO = 1e-6  # of lambda_max, to which a path may be extended
+# Violations of the optimality conditions, as shares of the penalty.
+REPORTED_TOLERANCE = 1e-6
+PATH_TOLERANCE = 1e-2
+
+# With this few cells a pass costs less than choosing a working set.
+_UNSCREENED_CELLS = 30_000
+_SINGLE_PRECISION = 3e-7
+
+
+def default_lambdas(lambda_max: float, n: int, p: int) -> Floats:
+    return lambda_max * np.geomspace(1, 1e-4 if n > p else 1e-2, PATH_LENGTH)
+
+
+class Tracer:
+    """One fit on its way down a path. It begins at the fit of the unpenalised columns."""
+
+    def __init__(self, training: Training) -> None:
+        self.training, self._solver = training, Solver(training)
+        self._penalised = training.penalised
+        self._threshold = np.full(len(training.norm), np.inf)
+        self._threshold[self._penalised] = (training.factors * training.norm)[self._penalised]
+        # Rounding leaves a gradient of about this size times 1e-16.
+        self._size = self._residual_size()
+        self._solver.solve(0.0, 0.0, 1e-12 * self._size)
+        self._solver.restart(self._solver.point.b)
+        self.null_eta = self._solver.point.eta
+        self._pulls = self._pull(self._solver.point.residuals[None])
+        top = float(self._pulls.max(initial=0.0))
+        largest = float(
+            (self._pulls[0] * training.factors * training.norm / training.spread).max(initial=0.0)
+        )
+        self.lambda_max = top / (training.l1_ratio or 1) if largest > 1e-10 * self._size else 0.0
+        self._level = top  # the lasso penalty at which `_pulls` ends
+        self._stride = 0.0  # between the last two of `_pulls`
+        self._batch = 8 if training.design.cache is not None else 16
+
+    @property
+    def explained(self) -> float:
+        """The share of the null deviance that the last solution explains."""
+        return 1 - self._solver.point.loss / (self._solver.null_loss or 1)
+
+    def resume(self, start: Path, at: float) -> None:
+        """Go to the last solution of a path, which was found near this lambda."""
+        used = start.coefficients[-1].any(axis=0)
+        ids = np.union1d(self.training.free, start.ids[used])
+        b = np.zeros((len(ids), len(self.training.y)))
+        b[np.searchsorted(ids, start.ids[used])] = start.coefficients[-1].T[used]
+        self._solver.focus(ids)
+        self._solver.restart(b.ravel())
+        self._pulls, self._level = self._pull(self._solver.point.residuals[None]), at * self.training.l1_ratio
+
+    def follow(self, lambdas: Floats, tolerance: float, most: int | None = None) -> Path:
+        """Solve at each lambda in turn. With `most`, end before more penalised features than that are used."""
+        parts, done, missed = [], 0, np.empty(0, dtype=int)
+        while done < len(lambdas):
+            batch = lambdas[done : done + self._batch]
+            self._keep_precision(tolerance * self._reference(batch[-1]))
+            self._choose_columns(batch[-1], missed)
+            path, residuals = self._solve(batch, tolerance, most)
+            path, newly_missed = self._checked(path, residuals, batch, tolerance)
+            missed = newly_missed if len(path.violations) else np.union1d(missed, newly_missed)
+            over = np.flatnonzero(self._sizes(path) > most) if most is not None else []
+            parts.append(path.take(slice(over[0])) if len(over) else path)
+            if len(over):
+                break
+            done += len(path.violations)
+        return Path.joined(parts)
+
+    def _sizes(self, path: Path) -> Ints:
+        return path.coefficients[:, :, self.training.factors[path.ids] > 0].any(axis=1).sum(axis=1)
+
+    def _reference(self, penalty: float) -> float:
+        """What violations are shares of: the penalty's slope at zero, unless rounding is coarser than that."""
+        share = self.training.l1_ratio or 1.0
+        return max(penalty, 0.1 * SMALLEST_RATIO * self.lambda_max) * share or self._size or 1.0
+
+    def _residual_size(self) -> float:
+        training = self.training
+        return float(np.sqrt(((training.y - self._solver.point.mean) ** 2).sum(axis=0) @ training.weights))
+
+    def _keep_precision(self, allowed: float) -> None:
+        """Leave the rounded design once its error in a gradient could matter."""
+        training, solver = self.training, self._solver
+        if not training.design.is_rounded:
+            return
+        noise = (
+            _SINGLE_PRECISION
+            * (self._residual_size() + np.linalg.norm(solver.point.b))
+            / np.sqrt(training.n_rows)
+        )
+        if noise > allowed * (training.norm * np.minimum(training.factors, 1))[self._penalised].min(
+            initial=1.0
+        ):
+            self.training = solver.training = replace(training, design=replace(training.design, cache=None))
+            solver.focus(solver.ids)
+            solver.restart(solver.point.b)
+
+    def _pull(self, residuals: Floats) -> Floats:
+        """(M, P): the lasso penalty below which each column would enter, for M sets of residuals."""
+        descent = self.training.design.correlate(residuals.reshape(-1, residuals.shape[-1]))
+        descent = descent if self.training.nonnegative else np.abs(descent, out=descent)
+        if residuals.shape[1] > 1:
+            descent = descent.reshape(*residuals.shape[:2], -1).max(axis=1)
+        descent /= self._threshold
+        return descent
+
+    def _choose_columns(self, last: float, missed: Ints) -> None:
+        training, solver = self.training, self._solver
+        width, n = training.design.shape
+        active = solver.ids[solver.point.b.reshape(len(solver.ids), -1).any(axis=1)]
+        spare = max(30, width // 40) + len(active) // 2
+        if training.design.cache is None and n < width:  # passes are dear, so they should seldom find a miss
+            spare = max(30, min(2 * spare, int(training.room / (10 * n)) - len(active) - len(missed)))
+        is_plain_ridge = training.l1_ratio == 0 and not training.nonnegative
+        if len(active) + 1.5 * spare >= len(training.ids) or width * n <= _UNSCREENED_CELLS or is_plain_ridge:
+            if len(solver.ids) < len(training.ids):
+                solver.focus(training.ids)
+            return
+        score = self._pulls[-1].copy()
+        if len(self._pulls) > 1 and self._stride > 0:
+            ahead = (self._level - last * training.l1_ratio) / self._stride
+            score += min(ahead, 2.0) * 0.7 * (self._pulls[-1] - self._pulls[0])
+        score[active] = -np.inf
+        likely = self._penalised[
+            np.argpartition(-score[self._penalised], min(spare, len(self._penalised) - 1))[:spare]
+        ]
+        solver.focus(np.unique(np.concatenate([training.free, active, missed, likely])))
+
+    def _solve(self, lambdas: Floats, tolerance: float, most: int | None) -> tuple[Path, Floats]:
+        solver, ratio = self._solver, self.training.l1_ratio
+        points, violations = [], []
+        self._before = solver.point.b
+        for penalty in lambdas:
+            reference = self._reference(penalty)
+            violations.append(
+                solver.solve(penalty * ratio, penalty * (1 - ratio), tolerance * reference) / reference
+            )
+            points.append(solver.point)
+            if most is not None and np.count_nonzero(solver.point.b) > len(self.training.y) * (
+                most + len(self.training.free)
+            ):
+                break
+        coefficients = np.array([point.b for point in points]).reshape(len(points), len(solver.ids), -1)
+        path = Path(
+            ids=solver.ids, coefficients=coefficients.transpose(0, 2, 1), violations=np.array(violations)
+        )
+        return path, np.array([point.residuals for point in points])
+
+    def _checked(self, path: Path, residuals: Floats, lambdas: Floats, tolerance: float) -> tuple[Path, Ints]:
+        """The solutions before the first that a column outside the working set spoils, and all such columns."""
+        training, solver = self.training, self._solver
+        if len(solver.ids) == len(training.ids):
+            return path, np.empty(0, dtype=int)
+        lambdas = lambdas[: len(residuals)]
+        levels, pulls = lambdas * training.l1_ratio, self._pull(residuals)
+        outside = np.ones(pulls.shape[1], dtype=bool)
+        outside[solver.ids] = False
+        suspects = np.flatnonzero((pulls > levels[:, None]).any(axis=0) & outside)
+        references = np.array([self._reference(penalty) for penalty in lambdas])
+        excess = (
+            (pulls[:, suspects] - levels[:, None])
+            * np.maximum(training.factors[suspects], 1)
+            / references[:, None]
+        )
+        worst = excess.max(axis=1, initial=0.0)
+        good = int(np.append(worst > tolerance, True).argmax())
+        end = min(good, len(lambdas) - 1)
+        self._pulls, self._level, self._stride = pulls[[0, end]], levels[end], levels[0] - levels[end]
+        if good < len(lambdas):
+            flat = [self._before, *(each.T.ravel() for each in path.coefficients[: good + 1])]
+            solver.restart(flat[-2], flat[-3] if good else None) if good else solver.restart(flat[-1])
+            self._batch = max(4, self._batch * 3 // 4)
+        else:
+            self._batch = min(self._batch + 2, 25)
+        limit = max(100, len(solver.ids) // 2)
+        missed = suspects[
+            np.argsort(-excess[min(good + 2, len(excess) - 1)] - excess[end], kind="stable")[:limit]
+        ]
+        if good < len(lambdas):
+            missed = np.union1d(missed, suspects[[excess[good].argmax()]])
+        return replace(path, violations=np.maximum(path.violations, worst)).take(slice(good)), missed

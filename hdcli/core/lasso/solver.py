@@ -1,0 +1,233 @@
+"""The one solver: any family and any penalty, on a working set of columns.
+
+It starts with coordinate descent on the loss's quadratic model. Where that is slow, as near saturation or with
+collinear columns, it changes to active-set Newton steps. Either kind of step is followed by a line search along
+the last two steps together, which makes the iteration a conjugate-gradient method.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdcli.core.arrays import Floats, Ints
+from hdcli.core.lasso import kernels
+from hdcli.core.lasso.columns import Columns
+from hdcli.core.lasso.design import Training
+from hdcli.core.lasso.factor import Factor
+
+_MAX_ITERATIONS = 3000
+# Iterations without a better objective or violation, after which rounding is taken to have the last word.
+_PATIENCE = 25
+
+
+@dataclass(eq=False, slots=True)
+class Point:
+    b: Floats  # (W * K,) coordinates as in `kernels`
+    eta: Floats  # (K, n)
+    mean: Floats
+    residuals: Floats  # weighted
+    loss: float
+
+
+class Solver:
+    def __init__(self, training: Training) -> None:
+        self.training, self.ids = training, np.zeros(1, dtype=int)
+        self._n_outputs = len(training.y)
+        self._factor: Factor | None = None
+        self._factored_ridge, self._factored_size, self._wasted, self._intake = 0.0, 0, 0.0, 8
+        self._earlier: Point | None = None  # the solution before the last
+        intercept = training.family.link(training.y @ training.weights)
+        self.point = self._at(intercept, np.repeat(intercept[:, None], len(training.weights), axis=1))
+        self.null_loss = self.point.loss
+        size = 0.0 if training.family.name == "gaussian" else float((training.y @ training.weights).sum())
+        self._rounding = 1e-14 * (self.null_loss + 10 * size)
+        self.focus(training.free)
+
+    def focus(self, ids: Ints) -> None:
+        """Work on these columns, which include every one with a coefficient."""
+        training, k = self.training, self._n_outputs
+        position = np.minimum(np.searchsorted(ids, self.ids), len(ids) - 1)
+        numbers = np.where(
+            (ids[position] == self.ids)[:, None], position[:, None] * k + np.arange(k), -1
+        ).ravel()
+        for point in {self.point, self._earlier or self.point}:
+            b = np.zeros(len(ids) * k + 1)
+            b[numbers] = point.b  # those that leave fall on the spare last entry
+            point.b = b[:-1]
+        if self._factor:
+            self._factor.renumber(numbers[self._factor.members])
+        self.ids, self._all = ids, np.arange(len(ids) * k)
+        self.columns = training.design.columns(ids, training.room)
+        norm, factors = training.norm[ids], training.factors[ids]
+        self._l1_shape, self._l2_shape = np.repeat(factors * norm, k), np.repeat(factors * norm**2, k)
+        self._bounded = np.repeat(training.nonnegative & (ids >= len(training.design.fixed)), k)
+        # The intercept is held tighter, as its error passes into every column that is off centre.
+        self._unit = np.repeat(norm * np.where(factors > 0, np.minimum(factors, 1), 0.1), k)
+        self._excess = np.empty(len(self._all))
+
+    def restart(self, b: Floats, earlier: Floats | None = None) -> None:
+        """Go to these coefficients, which followed the `earlier` ones on a path."""
+        self.point = self._at(b, self.columns.combine(b, self.point.eta))
+        self._earlier = (
+            None if earlier is None else self._at(earlier, self.columns.combine(earlier, self.point.eta))
+        )
+
+    def solve(self, lasso: float, ridge: float, tolerance: float, barred: Ints | None = None) -> float:
+        """Minimise at these weights of the two penalties. Returns the largest violation of optimality."""
+        self._l1, self._l2, self._ridge = lasso * self._l1_shape, ridge * self._l2_shape, ridge
+        if barred is not None:
+            self._l1[barred] = 1e200
+        start = self.point
+        if self._earlier:
+            self._follow(self._earlier, longest=1.5)
+        self._earlier = start
+        self._objective = self._value(self.point)
+        before, best, lowest, idle = None, np.inf, np.inf, 0
+        for iteration in range(_MAX_ITERATIONS):
+            here = self.point
+            descent = self.columns.products(self._all, here.residuals[None])[0]
+            worst = kernels.violations(
+                descent, here.b, self._l1, self._l2, self._bounded, self._unit, self._excess
+            )
+            idle = 0 if worst < 0.9 * best or self._objective < lowest - self._rounding else idle + 1
+            best, lowest = min(best, worst), min(lowest, self._objective)
+            if worst <= tolerance or idle > _PATIENCE or iteration == _MAX_ITERATIONS - 1:
+                break
+            is_exact = self._step(descent, tolerance, iteration)
+            if before and not is_exact:
+                self._follow(before, longest=100.0)
+            before = here
+        return worst
+
+    def _at(self, b: Floats, eta: Floats) -> Point:
+        training = self.training
+        mean, losses = training.family.evaluate(training.y, eta)
+        return Point(b, eta, mean, training.weights * (training.y - mean), float(losses @ training.weights))
+
+    def _value(self, point: Point) -> float:
+        return point.loss + kernels.penalty(point.b, self._l1, self._l2)
+
+    def _accept(self, b: Floats, eta: Floats) -> bool:
+        point = self._at(b, eta)
+        objective = self._value(point)
+        if not objective <= self._objective + self._rounding:
+            return False
+        self.point, self._objective = point, objective
+        return True
+
+    def _best_length(self, step: Floats, change: Floats) -> tuple[float, float]:
+        """Newton's length for a step that changes eta by `change`, and the length at which a sign changes."""
+        here, training = self.point, self.training
+        slope, curvature, reach = kernels.penalty_along(here.b, step, self._l1, self._l2, self._bounded)
+        slope -= np.vdot(here.residuals, change)
+        curvature += np.vdot(change, training.family.curvature(here.mean, training.weights).times(change))
+        return -slope / curvature if curvature > 0 else 0.0, reach
+
+    def _follow(self, origin: Point, longest: float) -> None:
+        """Go on along the line from an earlier point, stopping each coefficient at zero."""
+        here = self.point
+        self._objective = self._value(here)
+        step, change = here.b - origin.b, here.eta - origin.eta
+        gone = step * (here.b == 0)
+        if gone.any():
+            step, change = step - gone, change - self.columns.combine(gone, change)
+        length, reach = self._best_length(step, change)
+        length = min(length, longest)
+        if length <= 0:
+            return
+        if length > reach:
+            b = here.b + length * step
+            overshoot = b * ((b * here.b < 0) & ((self._l1 > 0) | self._bounded))
+            if self._accept(
+                b - overshoot, here.eta + length * change - self.columns.combine(overshoot, change)
+            ):
+                return
+            length = 0.99 * reach
+        self._accept(here.b + length * step, here.eta + length * change)
+
+    def _step(self, descent: Floats, tolerance: float, iteration: int) -> bool:
+        """Lower the objective. Says whether the step's model of the loss was exact."""
+        here = self.point
+        size = np.count_nonzero(here.b)
+        # What a factorisation costs, in iterations of coordinate descent.
+        price = size / 40 * (1 + size / (3 * len(self.training.weights)))
+        if self._factor and size > 2 * self._factored_size + 100:
+            self._factor = None  # coordinate descent gets another chance, as the price has risen
+        fits = 30 * size**2 <= self.training.room
+        if isinstance(self.columns, Columns) and not (fits and (self._factor or iteration >= price / 3)):
+            self._factor = None
+            target, change = self._sweeps(self.columns, descent, tolerance, there_and_back=iteration > 0)
+        else:
+            target = self._newton(descent, tolerance, price)
+            change = self.columns.combine(target - here.b, here.eta)
+        if self._factor and not self._is_stale and self.training.family.name == "gaussian":
+            if self._accept(target, here.eta + change):
+                return True
+            self._factor = None
+        step = target - here.b
+        length, reach = self._best_length(step, change)
+        length = min(length, 0.99 * reach, 4.0) if reach > 1.01 and length > 0 else 1.0
+        for _ in range(40):
+            if self._accept(target if length == 1 else here.b + length * step, here.eta + length * change):
+                break
+            length, self._wasted = length / 2, self._wasted + price / 2
+        return False
+
+    @property
+    def _is_stale(self) -> bool:
+        return self.training.family.name != "gaussian" or self._ridge != self._factored_ridge
+
+    def _sweeps(
+        self, columns: Columns, descent: Floats, tolerance: float, there_and_back: bool
+    ) -> tuple[Floats, Floats]:
+        here, k = self.point, self._n_outputs
+        curvature = self.training.family.curvature(here.mean, self.training.weights)
+        chosen = np.flatnonzero((here.b != 0) | (self._excess > tolerance / 2))
+        order = [(output, chosen[chosen % k == output]) for output in range(k)]
+        if there_and_back:
+            order += [(output, coordinates[::-1].copy()) for output, coordinates in reversed(order)]
+        b, change = here.b.copy(), np.zeros(here.eta.shape)
+        for output, coordinates in order:
+            pull, within = curvature.times(change)[output], curvature.within(output)
+            penalties = self._l1, self._l2, self._bounded
+            kernels.sweep(
+                columns.values,
+                columns.slots,
+                coordinates,
+                k,
+                descent,
+                within,
+                *penalties,
+                b,
+                pull,
+                change[output],
+            )
+        return b, change
+
+    def _newton(self, descent: Floats, tolerance: float, price: float) -> Floats:
+        here, factor = self.point, self._factor
+        active = here.b != 0
+        waiting = (self._excess > tolerance / 2) & ~active
+        if factor:
+            waiting[factor.members] = False
+        entering = np.flatnonzero(waiting)
+        if len(entering) > self._intake:  # of many violators that are alike, few will stay
+            entering = entering[np.argpartition(-self._excess[entering], self._intake)[: self._intake]]
+        # A stale factor is renewed once the iterations that it has cost would have paid for a new one.
+        self._wasted += 1.0 if not len(entering) else 0.3
+        if factor is None or (self._is_stale and self._wasted > price + 1):
+            self._factored_size = self._factored_size if factor else np.count_nonzero(active)
+            active[entering] = active[0] = True
+            curvature = self.training.family.curvature(here.mean, self.training.weights)
+            self._factor = factor = None  # frees its memory first
+            self._factor = factor = Factor(self.columns, np.flatnonzero(active), curvature, self._l2)
+            self._factored_ridge, self._wasted = self._ridge, 0.0
+        else:
+            active[entering] = True
+            active[factor.members] = False
+            if active.any():
+                factor.add(self.columns, np.flatnonzero(active), self._factored_ridge * self._l2_shape)
+        target = factor.minimise(here.b, descent, self._l1, self._l2, self._bounded)
+        if len(entering):
+            self._intake = max(4 + 2 * np.count_nonzero(target[entering]), self._intake * 3 // 4)
+        return target
