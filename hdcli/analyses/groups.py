@@ -1,5 +1,6 @@
 """A label column as the groups that a test compares, or as the strata within which it compares them."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,17 +24,12 @@ class Groups:
 
 
 def levels(matrix: Matrix, column: str) -> Groups:
-    """A column's different texts: by value if all are numbers, else alphabetically in any letter case.
+    """A column's different texts: numbers by value, then words alphabetically in any letter case.
 
     The order of the rows has no say, so sorting a file never flips the sign of an effect.
     """
     cells = matrix.label(column)
-    found = set(cells.tolist())
-    try:
-        names = sorted(found, key=lambda name: (np.nan_to_num(float(name), nan=np.inf), name))
-    except ValueError:
-        names = sorted(found, key=lambda name: (name.casefold(), name))
-    return _coded(cells, names)
+    return _coded(cells, sorted(set(cells.tolist()), key=_rank))
 
 
 def groups_of(matrix: Matrix, column: str, *, reference: str | None = None, min_rows: int = 2) -> Groups:
@@ -61,6 +57,14 @@ def groups_of(matrix: Matrix, column: str, *, reference: str | None = None, min_
             f"{place} has no group {quoted(reference)} for --reference; its groups are {listed(groups.names, 8)}"
         )
     return _coded(matrix.label(column), sorted(groups.names, key=lambda name: name != reference))
+
+
+def _rank(name: str) -> tuple[float, str, str]:
+    try:
+        value = float(name)
+    except ValueError:
+        value = math.nan
+    return math.inf if math.isnan(value) else value, name.casefold(), name
 
 
 def _coded(cells: Texts, names: list[str]) -> Groups:

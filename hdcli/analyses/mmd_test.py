@@ -25,7 +25,7 @@ from hdcli.tables.formats import Data
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.table import Table
 
-_FREQUENCIES = 512
+_FREQUENCIES = 1024
 
 Columns = dict[str, Any]
 

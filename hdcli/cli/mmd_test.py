@@ -1,8 +1,6 @@
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from hdcli.cli.command import command
+from hdcli.cli.command import Argument, command
 from hdcli.options.mmd_test import MmdTestOptions
 from hdcli.options.reading import MatrixOptions
 
@@ -10,8 +8,8 @@ if TYPE_CHECKING:
     from hdcli.analyses.result import Result
     from hdcli.core.workers import Workers
 
-First = Annotated[str, typer.Argument(metavar="A", help="The first sample, or a table of all groups.")]
-Second = Annotated[str | None, typer.Argument(metavar="[B]", help="The second sample. Either may be -.")]
+First = Annotated[str, Argument(metavar="A", help="The first sample, or a table of all groups.")]
+Second = Annotated[str | None, Argument(metavar="[B]", help="The second sample. Either may be -.")]
 
 
 @command(

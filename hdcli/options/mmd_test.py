@@ -36,7 +36,7 @@ class MmdTestOptions(AnalysisOptions):
     scale: bool = option(False, "Divide each feature by its pooled standard deviation.", panel=_KERNEL)
     approx: bool = option(False, "Random features: linear time, and still an exact level.", panel=_KERNEL)
     frequencies: int | None = option(
-        None, "Random frequencies for --approx. Default: 512.", metavar="N", panel=_KERNEL, at_least=1
+        None, "Random frequencies for --approx. Default: 1024.", metavar="N", panel=_KERNEL, at_least=1
     )
     fail_on_reject: bool = option(False, "Exit with code 3 if any groups differ.", panel=_GATE)
     min_effect: float | None = option(

@@ -12,7 +12,7 @@ import numpy as np
 from hdcli.core.arrays import Floats, Ints, random_stream
 
 _MOST_BINS = 512
-_USUAL_BINS = 384
+_USUAL_BINS = 256
 _FEWEST_IN_SMALLER_GROUP = 64
 _FEWEST_IN_STRATUM = 4
 _STREAM = 3

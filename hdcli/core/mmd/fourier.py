@@ -11,8 +11,8 @@ import numpy as np
 
 from hdcli.core.arrays import Floats, random_stream
 from hdcli.core.blocks import Source, spans
+from hdcli.core.distances import TILE_ROWS, feature_spans
 from hdcli.core.mmd.bins import Bins
-from hdcli.core.mmd.distances import TILE_ROWS, feature_spans
 from hdcli.core.mmd.kernels import Kernel
 from hdcli.core.workers import Workers
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from hdcli.core.arrays import Floats, random_stream
 from hdcli.core.blocks import Source, Subset, row_blocks
-from hdcli.core.mmd.distances import TILE_ROWS, Centred, KnownDistances, robust_center
+from hdcli.core.distances import TILE_ROWS, Centred, KnownDistances, robust_center
 from hdcli.core.workers import Workers
 
 N_BANDWIDTHS = 8
@@ -44,7 +44,7 @@ def survey(source: Source, seed: int, workers: Workers) -> Pilot:
         seen = Subset(source, rows=np.sort(random_stream(seed, _STREAM).choice(n, TILE_ROWS, replace=False)))
     center = robust_center(seen)
     distances = KnownDistances.of(Centred(seen, center, np.float64), workers)
-    squares = np.concatenate([row[position + 1 :] for position, row in enumerate(distances.matrix)])
+    squares = distances.between_pairs()
     if seen is not source and not squares.any():
         # Nearly all rows are the centre, so nearly all positive distances are distances from it.
         squares = np.concatenate(list(workers.map(_squares_from, row_blocks(source), source, center)))

@@ -7,13 +7,13 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import spans
+from hdcli.core.distances import Distances, Tile, upper_tiles
 from hdcli.core.mmd.bins import Bins
-from hdcli.core.mmd.distances import Distances, Tile, upper_tiles
 from hdcli.core.mmd.kernels import Kernel
 from hdcli.core.workers import Workers
 
 # A strip and its kernel values stay in cache through all bandwidths.
-_STRIP_BYTES = 2**19
+_STRIP_BYTES = 2**18
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.blocks import BLOCK_CELLS, Source, Subset, spans
+from hdcli.core.distances import Centred, ComputedDistances, KnownDistances
 from hdcli.core.mmd.bins import Bins, make_bins
-from hdcli.core.mmd.distances import Centred, ComputedDistances, KnownDistances
 from hdcli.core.mmd.fourier import FourierKernel
 from hdcli.core.mmd.kernels import Kernel
 from hdcli.core.mmd.null import Null, Statistic, hoeffding_p_value, permutation_null

@@ -1,5 +1,6 @@
 """The null distribution with the observed value, the witness by group, and for many groups every pair."""
 
+from os.path import basename
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -93,9 +94,11 @@ def _witness(axes: "Axes", result: Result, color: str | None) -> None:
     scatter(axes, sides + jitter, values, colours, key=color is not None)
     means = [values[sides == side].mean() for side in (0, 1)]
     axes.hlines(means, [-0.36, 0.64], [0.36, 1.36], color="black", linewidth=1.5)
+    names = comparison.names
+    if details.options.group is None and basename(names[0]) != basename(names[1]):
+        names = basename(names[0]), basename(names[1])
     ticks = [
-        f"{shortened(name, 20)}\nn = {len(each):,}"
-        for name, each in zip(comparison.names, comparison.rows, strict=True)
+        f"{shortened(name, 20)}\nn = {len(each):,}" for name, each in zip(names, comparison.rows, strict=True)
     ]
     axes.set_xticks([0, 1], ticks)
     bandwidth = result.scalars["strongest_bandwidth"]

@@ -36,7 +36,13 @@ def _estimate(result: Result) -> dict[str, object]:
         effect += f" at bandwidth {number(scalars['bandwidth'])}" + (
             ", the median distance" if is_median else ""
         )
-    if scalars["mmd2"] < 0:
+    outcome: Outcome = result.details.outcomes[0]
+    if scalars["p_value"] <= scalars["alpha"] and len(outcome.bandwidths) > 1:
+        strongest = outcome.mmd2s[outcome.bandwidths == outcome.strongest_bandwidth][0]
+        effect += (
+            f"\n{number(strongest)} at {number(outcome.strongest_bandwidth)}, where the evidence is strongest"
+        )
+    elif scalars["mmd2"] < 0:
         effect += "\n(an unbiased estimate falls below 0 when samples are alike)"
     items: dict[str, object] = {
         "A": f"{scalars['group_a']}, {counted(scalars['n_a'], 'sample')}",

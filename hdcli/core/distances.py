@@ -92,6 +92,10 @@ class KnownDistances:
     def squares(self, tile: Tile) -> Floats:
         return self.matrix[tile].copy()
 
+    def between_pairs(self) -> Floats:
+        """The upper triangle, row after row."""
+        return np.concatenate([row[position + 1 :] for position, row in enumerate(self.matrix)])
+
 
 Distances = ComputedDistances | KnownDistances
 

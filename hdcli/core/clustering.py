@@ -1,0 +1,49 @@
+"""An order of rows in which similar ones are neighbours."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdcli.core.arrays import Floats, Ints, random_stream
+from hdcli.core.blocks import ArraySource, Source, Subset, spans
+from hdcli.core.distances import TILE_ROWS, Centred, KnownDistances, robust_center
+from hdcli.core.workers import Workers
+
+MOST_CLUSTERED = 2500
+_MOST_COORDINATES = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Clustering:
+    order: Ints
+    tree: Floats | None  # SciPy's linkage matrix, if it has every row as a leaf
+
+
+def cluster(source: Source, seed: int, workers: Workers) -> Clustering:
+    """Ward's method. Among more rows than it can take, each stands with the nearest of a clustered sample."""
+    n, p = source.shape
+    if n < 2:
+        return Clustering(np.arange(n), None)
+    if n <= MOST_CLUSTERED:
+        return _ward(source, workers)
+    rng = random_stream(seed)
+    if p > _MOST_COORDINATES:
+        source = Subset(source, columns=np.sort(rng.choice(p, _MOST_COORDINATES, replace=False)))
+    sample = source.read(np.sort(rng.choice(n, TILE_ROWS, replace=False)))
+    center = np.median(sample, axis=0)
+    leaves = (sample - center)[_ward(ArraySource(sample), workers).order]
+    half_norms = np.vecdot(leaves, leaves) / 2
+
+    def nearest(rows: slice) -> Ints:
+        return ((source.read(rows) - center) @ leaves.T - half_norms).argmax(axis=1)
+
+    places = np.concatenate(list(workers.map(nearest, spans(n, 256), label="Clustering")))
+    return Clustering(np.argsort(places, kind="stable"), None)
+
+
+def _ward(source: Source, workers: Workers) -> Clustering:
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    squares = KnownDistances.of(Centred(source, robust_center(source), np.float64), workers).between_pairs()
+    tree = linkage(np.sqrt(squares, out=squares), "ward")
+    return Clustering(leaves_list(tree).astype(int), tree)
