@@ -22,7 +22,7 @@ demo: .venv/installed
 	$(BIN)/hd shrink sample_data/batting.csv --estimate average --se se --out-dir demo/shrink
 
 test: .venv/dev-installed
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -48,6 +48,9 @@ def command(
             from hdcli.cli.job import Job
 
             given = {str(each.name): values[str(each.name)] for each in arguments}
+            given = {
+                name: list(value) if isinstance(value, tuple) else value for name, value in given.items()
+            }
             paths = [given[str(each.name)] for each in arguments if isinstance(each.type, click.Path)]
             own = {name: _filled(group, values) for name, group in groups.items()}
             job = Job(
@@ -61,12 +64,14 @@ def command(
             )
             return job.run(partial(analyse, **given, **own))
 
-        flags = [_flag(each, group) for group in [*groups.values(), *shared] for each in fields(group)]
+        flags: dict[str, click.Parameter] = {}
+        for group in [*groups.values(), *shared]:  # a command may word a shared flag its own way
+            flags |= {each.name: _flag(each, group) for each in fields(group) if each.name not in flags}
         described = [get_args(each.annotation)[1] for each in parameters if each.name not in groups]
         return PanelledCommand(
             analyse.__name__.replace("_", "-"),
             callback=run,
-            params=[*arguments, *flags],
+            params=[*arguments, *flags.values()],
             help=cleandoc(analyse.__doc__ or ""),
             argument_help={each.metavar: each.help for each in described},
             examples=examples,

@@ -110,6 +110,8 @@ def _explained(error: Exception) -> tuple[str, int]:
 def run_and_exit() -> NoReturn:
     # Collections that find nothing and the interpreter's teardown would take a tenth of a short run.
     gc.set_threshold(200_000)
+    # Having seen a large block freed, glibc reuses such blocks rather than faulting in new pages for each.
+    bytes(2**24)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that partial files go
     try:
         code = main(sys.argv[1:])

@@ -7,7 +7,7 @@ larger than memory and on a cluster. Sources are picklable and safe to read from
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Protocol
 
 import numpy as np
@@ -123,17 +123,17 @@ class Stacked:
         return all(part.in_memory for part in self.parts)
 
     def read(self, rows: Index = ALL, columns: Index = ALL) -> Floats:
-        wanted = positions(rows, self.shape[0])
-        block = np.empty((len(wanted), len(positions(columns, self.shape[1]))))
-        order = np.argsort(wanted, kind="stable")
-        cuts = np.searchsorted(wanted[order], self._bounds).tolist()
-        consecutive = isinstance(as_slice(wanted), slice)
-        for part, first, start, stop in zip(self.parts, self._bounds, cuts, cuts[1:], strict=False):
-            if start < stop and consecutive:
-                top = int(wanted[start]) - first
-                block[start:stop] = part.read(slice(top, top + stop - start), columns)
-            elif start < stop:
-                block[order[start:stop]] = part.read(wanted[order[start:stop]] - first, columns)
+        wanted = range(self.shape[0])[rows] if isinstance(rows, slice) else rows
+        width = len(range(self.shape[1])[columns] if isinstance(columns, slice) else columns)
+        block = np.empty((len(wanted), width))
+        for part, (top, bottom) in zip(self.parts, pairwise(self._bounds), strict=True):
+            if isinstance(wanted, range):
+                start, stop = max(top, wanted.start), min(bottom, wanted.stop)
+                if start < stop:
+                    here = slice(start - wanted.start, stop - wanted.start)
+                    block[here] = part.read(slice(start - top, stop - top), columns)
+            elif len(inside := np.flatnonzero((wanted >= top) & (wanted < bottom))):
+                block[as_slice(inside)] = part.read(as_slice(wanted[inside] - top), columns)
         return block
 
 

@@ -78,7 +78,7 @@ class Options:
 
     def files(self, role: Literal["input", "output"]) -> list[str]:
         paths = (getattr(self, each.name) for each in fields(self) if declaration(each).file == role)
-        return [path for path in paths if path]
+        return [path for path in paths if isinstance(path, str)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +97,8 @@ def _checked(option_field: Field[Any], value: Any) -> Any:
         if value not in get_args(kind):
             raise InputError(f"{name} must be one of {', '.join(get_args(kind))}, not {quoted(value)}")
         return value
+    if declaration(option_field).file == "input" and hasattr(value, "iloc"):
+        return value  # a pandas frame in place of a file
     if kind is str:
         return fspath(value) if isinstance(value, PathLike) else str(value)
     if kind is bool:

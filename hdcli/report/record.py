@@ -25,7 +25,11 @@ def record(result: Result, options: Sequence[Options], workers: Workers) -> byte
         "notices": result.notices,
         **workers.record(),
     }
-    return orjson.dumps(_plain(content), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+    return orjson.dumps(
+        _plain(content),
+        default=lambda frame: "a frame",
+        option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE,
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -26,10 +26,14 @@ def from_numpy(values: NDArray[Any], missing: Bools | None = None) -> Array:
 
 
 def strings(texts: Iterable[str]) -> Array:
-    encoded = [text.encode(errors="replace") for text in texts]
-    offsets = np.zeros(len(encoded) + 1, dtype=np.int32)
-    np.cumsum(np.fromiter(map(len, encoded), dtype=np.int32, count=len(encoded)), out=offsets[1:])
-    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+    texts = list(texts)
+    joined = "".join(texts)
+    lengths = map(len, texts if joined.isascii() else (text.encode(errors="replace") for text in texts))
+    offsets = np.zeros(len(texts) + 1, dtype=np.int32)
+    np.cumsum(np.fromiter(lengths, dtype=np.int32, count=len(texts)), out=offsets[1:])
+    return pa.StringArray.from_buffers(
+        len(texts), pa.py_buffer(offsets), pa.py_buffer(joined.encode(errors="replace"))
+    )
 
 
 def scalar(text: str) -> Any:

@@ -34,7 +34,9 @@ MISSING = frozenset(
 NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 
 # A number in a dress that has no single reading: 1.234,5  1 000  2.1%  $5  (3.2)  <0.01  [1, 2]
-_AMOUNT = r"(\d{1,3}([ ',.\x{a0}\x{202f}\x{2019}]\d{2,3})+([.,]\d+)?|(\d+[.,]?\d*|[.,]\d+)([eEdD][-+]?\d+)?)"
+_GROUPED = r"\d{1,3}([ ',.\x{a0}\x{202f}\x{2019}]\d{2,3})+([.,]\d+)?"
+_FULL_WIDTH = r"[\x{ff10}-\x{ff19}\x{ff0e}]+"
+_AMOUNT = rf"({_GROUPED}|{_FULL_WIDTH}|(\d+[.,]?\d*|[.,]\d+)([eEdD][-+]?\d+)?)"
 _DRESSED_NUMBER = rf"^([-+\x{{2212}}<>~($€£¥ ]*{_AMOUNT}[-)%$€£ \x{{a0}}]*|\[ *-?\d.*\])$"
 _DATE = r"^\d\d?\.\d\d?\.(\d\d|\d{4})$"
 
@@ -98,7 +100,7 @@ class Spelling:
             raise self.not_a_number(place(row), cells[row])
         return values
 
-    def not_a_number(self, place: str, text: str) -> InputError:
+    def not_a_number(self, place: str, text: str, excludable: bool = False) -> InputError:
         other_mark = "," if self.decimal == "." else "."
         declare = f"if it means missing, pass --na {quoted(text)}"
         if re.fullmatch(NUMBER, text.replace(self.decimal, ".")) and other_mark not in text:
@@ -110,8 +112,12 @@ class Spelling:
                 f"is not a plain number with the decimal mark '{self.decimal}'; "
                 f"remove any thousands separators, or pass --decimal '{other_mark}'"
             )
+        elif re.fullmatch(r"[-+($€£¥ ]*[\d.,]*\d[-)%$€£ \xa0]*", text):
+            cause = "is not a plain number; save the column without its units or brackets"
         else:
-            cause = f"is not a number; {declare}, or leave the column out with --exclude"
+            cause = f"is not a number; {declare}" + (
+                ", or leave the column out with --exclude" if excludable else ""
+            )
         return InputError(f"{place}: {quoted(text)} {cause}")
 
     @cached_property

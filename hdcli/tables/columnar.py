@@ -42,10 +42,21 @@ class _Part:
 
 
 def parquet_grid(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
-    source = _parquet_file(file)
-    return _grid(
-        _parquet_parts(source), source.schema_arrow, source.metadata.num_rows, name, options, workers
-    )
+    from pyarrow.parquet import ParquetFile
+
+    limits = {"thrift_string_size_limit": 2**30, "thrift_container_size_limit": 2**30}
+    opened = partial(ParquetFile, file, pre_buffer=False, page_checksum_verification=True, **limits)
+    source = opened()
+    schema, metadata = source.schema_arrow, source.metadata
+    is_flat = not any(map(pa.types.is_nested, set(schema.types)))
+    if is_flat and len(schema) > _MANY_COLUMNS:
+        read = partial(source.reader.read_row_group, use_threads=False)
+        groups = range(metadata.num_row_groups)
+        parts = (_Part(metadata.row_group(group).num_rows, partial(read, group)) for group in groups)
+    else:
+        batches = opened(metadata=metadata, buffer_size=2**20).iter_batches(PIECE_ROWS if is_flat else 2048)
+        parts = (_Part(len(batch), batch.select) for batch in batches)
+    return _grid(parts, schema, metadata.num_rows, name, options, workers)
 
 
 def parquet_folder_grid(path: str, options: TableOptions, workers: Workers) -> Grid:
@@ -74,25 +85,6 @@ def feather_grid(file: Any, name: str, options: TableOptions, workers: Workers) 
     return _grid(parts, source.schema, source.count_rows(), name, options, workers)
 
 
-def _parquet_file(file: Any) -> Any:
-    from pyarrow.parquet import ParquetFile
-
-    limits = {"thrift_string_size_limit": 2**30, "thrift_container_size_limit": 2**30}
-    return ParquetFile(file, pre_buffer=False, buffer_size=2**20, page_checksum_verification=True, **limits)
-
-
-def _parquet_parts(source: Any) -> Iterator[_Part]:
-    metadata, types = source.metadata, source.schema_arrow.types
-    is_flat = not any(map(pa.types.is_nested, set(types)))
-    if is_flat and len(types) > _MANY_COLUMNS:
-        for group in range(metadata.num_row_groups):
-            read = partial(source.reader.read_row_group, group)
-            yield _Part(metadata.row_group(group).num_rows, read)
-    else:
-        batches = source.iter_batches(PIECE_ROWS if is_flat else 2048)
-        yield from (_Part(len(batch), batch.select) for batch in batches)
-
-
 def _kind(kind: Any) -> str:
     if pa.types.is_float32(kind) or pa.types.is_float64(kind) or pa.types.is_integer(kind):
         return "plain"
@@ -117,7 +109,7 @@ def _grid(
             n_wanted = min(part.n_rows, n_rows - done)
             originals = fields.originals(part, fields.others)
             store.append_by_columns(
-                n_wanted, (block[:n_wanted] for block in fields.blocks(part, done, originals))
+                n_wanted, (block[:n_wanted] for block in fields.blocks(part, done, originals, workers))
             )
             for rows in spans(n_wanted, PIECE_ROWS):
                 # Concatenating copies a slice out of its large buffer.
@@ -188,13 +180,16 @@ class _Fields:
         batch.validate(full=True)
         return dict(zip(self.offsets[fields].tolist(), batch.columns, strict=True))
 
-    def blocks(self, part: _Part, first_row: int, originals: Originals) -> Iterator[Floats]:
+    def blocks(self, part: _Part, first_row: int, originals: Originals, workers: Workers) -> Iterator[Floats]:
         """The stored columns from left to right. Those that floats would round are added to `originals`."""
-        for group in spans(len(self.plain), 4 * BLOCK_CELLS // part.n_rows):
+
+        def read(group: slice) -> tuple[Floats, Originals]:
             fields = self.plain[group]
             block = np.asarray(_batch(part, fields).to_tensor(null_to_nan=True, row_major=False))
-            if block.dtype.itemsize == 8:
-                originals |= self.originals(part, [fields[column] for column in rounds_integers(block)])
+            return block, self.originals(part, [fields[column] for column in rounds_integers(block)])
+
+        for block, exact in workers.map(read, spans(len(self.plain), BLOCK_CELLS // part.n_rows)):
+            originals |= exact
             yield block
         for field in self.converted:
             cells = _batch(part, [field]).column(0)

@@ -16,8 +16,8 @@ from hdcli.tables.cells import Spelling
 from hdcli.tables.grid import Batch, Grid, sample_rows
 from hdcli.tables.layout import is_comment, preamble_end, settle_layout
 from hdcli.tables.scratch import Shelf
-from hdcli.tables.streams import Chunk
-from hdcli.tables.tokens import QUOTE, SPACE, Tokens, tokenise
+from hdcli.tables.streams import Chunk, count
+from hdcli.tables.tokens import QUOTE, SPACE, Tokens, lines, tokenise
 
 _HEAD_LINES = 6
 
@@ -68,12 +68,9 @@ class TextBatch:
 
     typed = texts
 
-    def verbatim(self, separator: str) -> arrow.Array | None:
-        dialect = self.dialect
-        complete = (self.tokens.counts[self.rows] >= dialect.width).all()
-        if not complete or separator != dialect.separator or dialect.spelling.decimal != ".":
-            return None
-        return arrow.gather(self.tokens.data, self.starts[:, 0], self.ends[:, -1])
+    @property
+    def is_plain(self) -> bool:
+        return len(self) == self.tokens.n_lines and bool((self.tokens.counts == self.dialect.width).all())
 
     def take(self, rows: Ints) -> "TextBatch":
         return replace(self, rows=self.rows[rows], starts=self.starts[rows], ends=self.ends[rows])
@@ -94,6 +91,9 @@ def _parse_into(values: Floats, spaced_cells: arrow.Array) -> bool:
 class TextGrid(Grid):
     dialect: _Dialect
     shelf: Shelf
+
+    def verbatim(self, piece: Chunk, separator: str) -> arrow.Array | None:
+        return lines(piece.data) if separator == self.separator and self.spelling.decimal == "." else None
 
     def kept(self, piece: Chunk) -> Callable[[], Chunk]:
         return self.shelf.keep(piece, len(piece.data))
@@ -123,7 +123,7 @@ def text_grid(
     spelling = Spelling(layout.decimal, options.na, options.not_na)
     dialect = _Dialect(name, layout.separator, len(layout.columns), spelling)
     first = Chunk(
-        head.data[layout.data_start :], head.first_line + head.data.count(b"\n", 0, layout.data_start)
+        head.data[layout.data_start :], head.first_line + count(head.data, "\n", 0, layout.data_start)
     )
     top = _split_rows(_first_lines(first, len(sample_rows(10**9, dialect.width))), dialect)
     pieces: Iterator[Chunk] = chain([first], chunks)
@@ -136,7 +136,7 @@ def text_grid(
         spelling=spelling,
         pieces=pieces,
         sample=top,
-        expected_rows=n_bytes and n_bytes * first.data.count(b"\n") // len(first.data),
+        expected_rows=n_bytes and n_bytes * count(first.data, "\n") // len(first.data),
         separator=layout.separator,
         has_header=layout.has_header,
         notices=layout.notices,
@@ -187,7 +187,7 @@ def _checked_text(chunk: Chunk, name: str) -> Chunk:
         except UnicodeDecodeError as error:
             position, fault = error.start, "is not UTF-8 text like the lines above it; name the --encoding"
     if position >= 0:
-        line = chunk.first_line + data.count(b"\n", 0, position)
+        line = chunk.first_line + count(data, "\n", 0, position)
         raise InputError(f"{name}, line {line} {fault}")
     return chunk
 
@@ -205,11 +205,11 @@ def _head(chunks: Iterator[Chunk], name: str) -> Chunk:
         first_line = first_line or chunk.first_line
         data += chunk.data
         start = preamble_end(data)
-        if data.count(b"\n", start) >= _HEAD_LINES:
+        if count(data, "\n", start) >= _HEAD_LINES:
             break
         if start > 2**23:  # only a preamble's last lines can matter
             cut = data.rfind(b"\n", 0, start - 1) + 1
-            data, first_line = data[cut:], first_line + data.count(b"\n", 0, cut)
+            data, first_line = data[cut:], first_line + count(data, "\n", 0, cut)
     return Chunk(data, first_line or 1)
 
 
@@ -217,7 +217,7 @@ def _first_lines(chunk: Chunk, n_lines: int) -> Chunk:
     """At least that many lines, and more while a quote is open."""
     end = 0
     for line in range(2 * n_lines + 100):
-        if line >= n_lines and chunk.data.count(b'"', 0, end) % 2 == 0:
+        if line >= n_lines and count(chunk.data, '"', 0, end) % 2 == 0:
             break
         end = chunk.data.find(b"\n", end) + 1 or len(chunk.data)
     return replace(chunk, data=chunk.data[:end])

@@ -32,8 +32,9 @@ class Batch(Protocol):
     def typed(self, column: int) -> Array:
         """A column in the type that the file gives it."""
 
-    def verbatim(self, separator: str) -> Array | None:
-        """The rows as written, if they can stand as they are in a file with this separator."""
+    @property
+    def is_plain(self) -> bool:
+        """Whether each line of the piece is one full row of this batch."""
 
     def take(self, rows: Ints) -> "Batch": ...
 
@@ -59,6 +60,10 @@ class Grid:
     def open(self, piece: Any, needed_width: int) -> Batch:
         """A piece's rows. One with fewer than `needed_width` cells is an error."""
         raise NotImplementedError
+
+    def verbatim(self, piece: Any, separator: str) -> Array | None:
+        """A plain piece's lines, if they can stand as they are in a file with this separator."""
+        return None
 
     def kept(self, piece: Any) -> Callable[[], Any]:
         """A way to get the piece again after the input is closed, without holding much memory."""

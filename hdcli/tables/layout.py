@@ -12,6 +12,7 @@ from hdcli.options.reading import TableOptions
 from hdcli.tables import vocabulary
 from hdcli.tables.cells import MISSING, NUMBER, as_numbers
 from hdcli.tables.grid import MAX_COLUMNS, numbered
+from hdcli.tables.streams import count
 from hdcli.tables.tokens import Tokens, tokenise
 
 COMMENT_MARKS = (b"#", b"!")
@@ -162,7 +163,7 @@ def _is_one_column_with_decimal_commas(sample: bytes) -> bool:
 
 
 def _split(sample: bytes, separator: str, n_lines: int, name: str) -> _Reading:
-    if len(sample) > MAX_COLUMNS and sample.count(separator.encode()) > MAX_COLUMNS * sample.count(b"\n"):
+    if len(sample) > MAX_COLUMNS and count(sample, separator) > MAX_COLUMNS * count(sample, "\n"):
         raise InputError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns")
     tokens = tokenise(sample, separator)
     filled = tokens.filled_counts()

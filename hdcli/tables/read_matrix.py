@@ -37,7 +37,7 @@ def read_matrix(
     `named` columns become labels, and so do the `optional` ones that exist. `features` gives the names
     to keep, in their order, and who asks for them.
     """
-    sheet = SampleSheet.read(options.samples, workers) if options.samples else None
+    sheet = None if options.samples is None else SampleSheet.read(options.samples, workers)
     conditions = [Condition.parse(text) for text in options.where]
     with open_grid(data, options, workers) as grid:
         on_sheet = [each for each in conditions if sheet and names.find(grid.columns, each.column) is None]

@@ -146,14 +146,19 @@ def choose_id(grid: Grid, roles: Roles, labels: dict[int, Texts]) -> int | None:
     ranked = []
     for column, cells in labels.items():
         name = grid.columns[column]
-        if column in roles.named or vocabulary.ANNOTATION.fullmatch(name):
+        if column in roles.named or not any(cells) or vocabulary.ANNOTATION.fullmatch(name):
             continue
         by_name = any(kind.fullmatch(name) for kind in (vocabulary.INDEX, vocabulary.ID, vocabulary.AXIS))
         distinct = len(set(cells)) / len(cells)
         leads = column == first and column <= len(roles.indexes) and distinct > 0.5
         if by_name or leads or distinct == 1 or column in grid.index_columns:
-            marked = column in grid.index_columns
-            ranked.append(
-                (column in roles.indexes, not marked, not (by_name or leads), distinct <= 0.8, column)
+            is_axis = bool(vocabulary.AXIS.fullmatch(name))
+            faults = (
+                column in roles.indexes,
+                column not in grid.index_columns,
+                not (by_name or leads),
+                distinct <= 0.8,
+                is_axis,
             )
+            ranked.append((*faults, column))
     return min(ranked)[-1] if ranked else None

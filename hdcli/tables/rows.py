@@ -1,7 +1,8 @@
 """A table whose rows pass through to the output as written, while a few columns are read from it."""
 
+from array import array
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,7 +23,7 @@ from hdcli.tables.where import Condition, selected
 R = TypeVar("R")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Piece:
     """Some rows of one input, not yet split into cells."""
 
@@ -30,11 +31,19 @@ class Piece:
     content: Callable[[], Any]
     needed_width: int
     conditions: list[tuple[int, Condition]]
+    n_rows: int | None = None  # known, like the next, once the piece has been opened
+    is_plain: bool = False
 
     def open(self) -> Batch:
-        return selected(
+        batch = selected(
             self.grid.open(self.content(), self.needed_width), self.conditions, self.grid.spelling
         )
+        self.n_rows, self.is_plain = len(batch), batch.is_plain
+        return batch
+
+    def verbatim(self, separator: str) -> arrow.Array | None:
+        """The rows as written, if that needs no second splitting into cells."""
+        return self.grid.verbatim(self.content(), separator) if self.is_plain else None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,27 +58,21 @@ class Rows:
     notices: tuple[str, ...]
     pieces: list[Piece]
     workers: Workers
-    _lengths: list[int] = field(default_factory=list)  # rows in each piece, known after the first pass
 
     def each_batch(self, function: Callable[[Batch, Grid], R]) -> Iterator[R]:
-        def visit(piece: Piece) -> tuple[int, R]:
-            batch = piece.open()
-            return len(batch), function(batch, piece.grid)
-
-        lengths = []
-        for length, result in self.workers.map(visit, self.pieces, label=f"Reading {self.name}"):
-            lengths.append(length)
-            yield result
-        if not sum(lengths):
+        label = f"Reading {self.name}"
+        yield from self.workers.map(
+            lambda piece: function(piece.open(), piece.grid), self.pieces, label=label
+        )
+        if not any(piece.n_rows for piece in self.pieces):
             raise InputError(f"no row of {self.name} meets --where")
-        self._lengths[:] = lengths
 
     @property
     def bounds(self) -> Ints:
         """Piece i holds the rows bounds[i] to bounds[i + 1] - 1."""
-        if not self._lengths:
+        if any(piece.n_rows is None for piece in self.pieces):
             list(self.each_batch(lambda batch, grid: None))
-        return np.cumsum([0, *self._lengths])
+        return np.cumsum([0, *(piece.n_rows or 0 for piece in self.pieces)])
 
     def position(self, name: str) -> int:
         return int(self.positions[names.position_of(self.columns, name, self.name)])
@@ -81,11 +84,20 @@ class Rows:
         def parse(batch: Batch, grid: Grid) -> Floats:
             values, words = batch.numbers(columns)
             if len(words):
-                raise refusal(grid, batch, words[0] // len(columns), columns[words[0] % len(columns)])
+                raise refusal(
+                    grid, batch, words[0] // len(columns), columns[words[0] % len(columns)], excludable=False
+                )
             return values
 
-        blocks = list(self.each_batch(parse))
-        return [np.concatenate([block[:, slot] for block in blocks]) for slot in order]
+        # These grow in place, where joining blocks would need twice the memory.
+        gathered = [array("d") for _ in wanted]
+        for values in self.each_batch(parse):
+            self.workers.require(
+                8 * len(wanted) * len(gathered[0]), f"Holding {listed(wanted)} of {self.name}"
+            )
+            for column, slot in zip(gathered, order, strict=True):
+                column.frombytes(values[:, slot].tobytes())
+        return [np.frombuffer(column) for column in gathered]
 
     def strings(self, name: str) -> arrow.Array:
         column = self.position(name)
@@ -96,8 +108,16 @@ class Rows:
 
     def groups(self, name: str) -> tuple[Texts, Ints]:
         """A column's different texts in order of appearance, and each row's position among them."""
-        coded = self.strings(name).dictionary_encode()
-        return arrow.to_texts(coded.dictionary), arrow.raw_values(coded.indices, np.int32)
+        column, codes = self.position(name), array("i")
+        known: dict[str, int] = {}
+        for coded in self.each_batch(
+            lambda batch, grid: output_texts(batch, grid, column).dictionary_encode()
+        ):
+            renumbered = [known.setdefault(text, len(known)) for text in coded.dictionary.to_pylist()]
+            codes.frombytes(
+                np.array(renumbered, np.intc)[arrow.raw_values(coded.indices, np.int32)].tobytes()
+            )
+        return np.array(list(known), dtype=object), np.frombuffer(codes, np.intc)
 
     def texts_at(self, name: str, rows: Ints) -> Texts:
         """A few cells, for which only their pieces are opened."""

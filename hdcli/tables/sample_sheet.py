@@ -10,6 +10,7 @@ from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed, quoted
 from hdcli.options.reading import TableOptions
 from hdcli.tables import names
+from hdcli.tables.formats import Data
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.rows import read_rows
 
@@ -20,8 +21,8 @@ class SampleSheet:
     columns: dict[str, Texts]
 
     @staticmethod
-    def read(path: str, workers: Workers) -> "SampleSheet":
-        rows = read_rows([path], TableOptions(header=True), workers)
+    def read(data: Data, workers: Workers) -> "SampleSheet":
+        rows = read_rows([data], TableOptions(header=True), workers)
         if repeats := names.repeated(rows.columns):
             raise InputError(f"{rows.name}: several columns are named {listed(repeats)}")
         return SampleSheet(rows.name, {name: rows.texts(name) for name in rows.columns})

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +37,7 @@ class _Part:
     values: Floats
     has_numbers: Bools  # for each column that had shown no value
     texts: dict[int, arrow.Array]
-    first_words: dict[int, InputError]  # what to say if such a column turns out to hold numbers
+    first_words: dict[int, tuple[Any, int]]  # piece and row, to name if the column turns out to hold numbers
     codes: list[tuple[float, Ints]]
 
 
@@ -48,7 +49,7 @@ def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], work
     store = Store(len(roles.numeric), None if conditions else grid.expected_rows, grid.name, workers)
     has_numbers = np.zeros(len(undecided), dtype=bool)
     pieces: list[tuple[Ints, dict[int, arrow.Array]]] = []
-    first_words: dict[int, InputError] = {}
+    first_words: dict[int, tuple[Any, int]] = {}
     codes: list[tuple[float, Ints]] = []
     n_rows = 0
     with workers.track(f"Reading {grid.name}", grid.expected_rows) as advance:
@@ -73,9 +74,14 @@ def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], work
         rows = np.concatenate([rows for rows, _ in pieces])
         source = Subset(stored, rows=rows) if conditions else stored
         codes = _check_stored(source, rows, features, grid, workers)
+
+    def first_refusal(column: int) -> InputError:
+        piece, row = first_words[column]
+        return refusal(grid, selected(grid.open(piece, 0), conditions, grid.spelling), row, column)
+
     for column in undecided[has_numbers]:
         if column in first_words:
-            raise first_words[column]
+            raise first_refusal(column)
     late_labels = [int(column) for column in undecided if column in first_words]
     labels = {
         column: pa.concat_arrays(
@@ -85,7 +91,7 @@ def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], work
     }
     for column in roles.unproven:
         if column in first_words and grid.spelling.is_number_column(labels[column]):
-            raise first_words[column]
+            raise first_refusal(column)
     blank = [column for column in undecided[~has_numbers] if not grid.columns[column] or not grid.has_header]
     kept = np.flatnonzero(~np.isin(features, [*late_labels, *blank]))
     return Scanned(
@@ -153,12 +159,14 @@ def _read_piece(piece: object, grid: Grid, roles: Roles, conditions: list[tuple[
         values,
         np.isfinite(values[:, ~roles.known_numeric]).sum(axis=0) > 0,
         texts,
-        {column: refusal(grid, batch, row, column) for column, row in first_rows.items()},
+        {column: (piece, row) for column, row in first_rows.items()},
         codes,
     )
 
 
-def refusal(grid: Grid, batch: Batch, row: int, column: int, label: int | None = None) -> InputError:
+def refusal(
+    grid: Grid, batch: Batch, row: int, column: int, label: int | None = None, excludable: bool = True
+) -> InputError:
     """The error for a cell that should hold a finite number."""
     cell = batch.take(np.array([row]))
     named = "" if label is None else f" (row {quoted(cell.texts(label)[0].as_py())})"
@@ -166,4 +174,13 @@ def refusal(grid: Grid, batch: Batch, row: int, column: int, label: int | None =
     text = cell.texts(column)[0].as_py()
     if text == grid.columns[column]:
         return InputError(f"{cell.place(0)} repeats the header; remove it, or stop above it with --rows")
-    return grid.spelling.not_a_number(place, text)
+    is_first_line = grid.separator and cell.place(0) == grid.sample.place(0)
+    if (
+        is_first_line
+        and not any(map(str.isdigit, text))
+        and np.isnan(cell.numbers(np.arange(len(grid.columns)))[0]).all()
+    ):
+        return InputError(
+            f"{place}: {quoted(text)} is not a number; if the line is part of the header, pass --header-rows 2"
+        )
+    return grid.spelling.not_a_number(place, text, excludable)

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from hdcli.core.arrays import Floats
-from hdcli.core.blocks import ArraySource, Source, Stacked, Transposed, spans
+from hdcli.core.blocks import ArraySource, Source, Stacked, Transposed, row_blocks, spans
 from hdcli.core.workers import Workers
 from hdcli.tables.scratch import FileSource, Scratch
 
@@ -23,6 +23,17 @@ def fits_in_memory(n_cells: int, workers: Workers) -> bool:
     )
 
 
+def by_columns(source: Source, name: str, workers: Workers) -> Source:
+    """The matrix for an engine that needs whole columns, which a tall file gives only at a pass per block."""
+    n, p = source.shape
+    if source.in_memory or n <= p:
+        return source
+    store = Store(p, n, name, workers, by_columns=True)
+    for block in workers.map(source.read, row_blocks(source)):
+        store.append(block)
+    return store.finish()
+
+
 class Store:
     """Engines cut the longer side, so in a file a tall matrix is row-major and a wide one is a stack of
     bands of rows, each column-major.
@@ -35,10 +46,11 @@ class Store:
         name: str,
         workers: Workers,
         order: Literal["C", "F"] = "C",
+        by_columns: bool = False,
     ) -> None:
         self._width, self._name, self._workers, self._order = width, name, workers, order
         self._expected_rows = expected_rows or 0
-        self._is_wide = width > (expected_rows or 4096)
+        self._is_wide = by_columns or width > (expected_rows or 4096)
         self._values, self._n_held = np.empty((0, width)), 0
         self._scratch: Scratch | None = None
         self._parts: list[Source] = []

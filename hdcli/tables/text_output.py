@@ -48,9 +48,9 @@ def _lines(where: tuple[slice, Piece | None], table: Table, separator: str) -> A
 
 
 def _input_fields(rows: Rows, piece: Piece, separator: str) -> list[arrow.Array]:
-    batch = piece.open()
-    if len(rows.positions) == len(piece.grid.columns) and (lines := batch.verbatim(separator)) is not None:
+    if len(rows.positions) == len(piece.grid.columns) and (lines := piece.verbatim(separator)) is not None:
         return [lines]
+    batch = piece.open()
     return [_quoted(output_texts(batch, piece.grid, column), separator) for column in rows.positions]
 
 

@@ -24,6 +24,7 @@ class Tokens:
     ends: Ints
     bounds: Ints  # record r has the cells bounds[r] to bounds[r + 1] - 1
     record_ends: Ints  # the position of each record's line feed
+    n_lines: int  # more than the records, if cells hold line breaks
 
     @cached_property
     def codes(self) -> NDArray[np.uint8]:
@@ -79,6 +80,7 @@ def tokenise(data: bytes, separator: str) -> Tokens:
     """`data` ends with a line feed."""
     codes = np.frombuffer(data, np.uint8)
     delimits = codes == LINE_FEED
+    n_lines = np.count_nonzero(delimits)
     for code in (SPACE, TAB, RETURN) if separator == " " else (ord(separator),):
         delimits |= codes == code
     ends: Ints = np.flatnonzero(delimits)
@@ -87,15 +89,31 @@ def tokenise(data: bytes, separator: str) -> Tokens:
     starts = np.empty_like(ends)
     starts[:1] = 0
     np.add(ends[:-1], 1, out=starts[1:])
-    last_cells = np.flatnonzero(codes.take(ends) == LINE_FEED)
+    width = max(1, len(ends) // max(1, n_lines))
+    last_cells = np.arange(width - 1, len(ends), width)  # if all lines are alike, as they usually are
+    if len(last_cells) != n_lines or (codes.take(ends[last_cells]) != LINE_FEED).any():
+        last_cells = np.flatnonzero(codes.take(ends) == LINE_FEED)
     record_ends, bounds = ends[last_cells], np.append(0, last_cells + 1)
     if separator == " ":
         cells = np.flatnonzero(ends > starts)
         starts, ends, bounds = starts[cells], ends[cells], np.searchsorted(cells, bounds)
     elif b"\r" in data:
-        while (returns := codes.take(ends[last_cells] - 1) == RETURN).any():
-            ends[last_cells] -= returns
-    return Tokens(data, separator, starts, ends, bounds, record_ends)
+        ends[last_cells] = _before_returns(codes, record_ends)
+    return Tokens(data, separator, starts, ends, bounds, record_ends, int(n_lines))
+
+
+def lines(data: bytes) -> arrow.Array:
+    """The lines without their ends."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(codes == LINE_FEED)
+    starts = np.append(0, ends[:-1] + 1)
+    return arrow.gather(data, starts, _before_returns(codes, ends) if b"\r" in data else ends)
+
+
+def _before_returns(codes: NDArray[np.uint8], ends: Ints) -> Ints:
+    while (returns := codes.take(ends - 1) == RETURN).any():
+        ends = ends - returns
+    return ends
 
 
 def _outside_quotes(delimiters: Ints, codes: NDArray[np.uint8], delimits: Bools) -> Ints:

@@ -56,6 +56,7 @@ class TypedBatch:
     stored: _Numbers
     rows: Ints
     originals: Originals
+    is_plain = False
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -92,9 +93,6 @@ class TypedBatch:
         missing = np.isnan(values)
         whole = (missing | ((values == np.rint(values)) & (np.abs(values) < 2**53))).all()
         return arrow.from_numpy(np.nan_to_num(values).astype(np.int64) if whole else values, missing)
-
-    def verbatim(self, separator: str) -> None:
-        return None
 
     def take(self, rows: Ints) -> "TypedBatch":
         chosen = arrow.from_numpy(rows)
@@ -158,8 +156,9 @@ def passes_through(options: TableOptions) -> bool:
 
 def rounds_integers(block: Floats) -> Ints:
     """The columns in which a float may have changed a long id."""
-    lowest, highest = (extreme.reduce(block, axis=0, initial=0) for extreme in (np.fmin, np.fmax))
-    return np.flatnonzero(np.maximum(-lowest, highest) >= 2**53)
+    if max(abs(float(extreme.reduce(block, axis=None, initial=0))) for extreme in (np.fmin, np.fmax)) < 2**53:
+        return np.empty(0, dtype=int)
+    return np.flatnonzero((np.abs(block, dtype=np.float64) >= 2**53).any(axis=0))
 
 
 def array_grid(

@@ -97,7 +97,8 @@ REFUSALS = [
 # An analysis stops, and each set of flags lets it go on.
 DOUBTS = [
     ("counts.tsv", ["--transpose"], [["--transpose"], ["--no-transpose"]]),
-    (["featurecounts.txt", "--transpose"], ["'Length'"], [["--annotation", "drop"], ["--annotation", "keep"], ["--columns", "*.bam"], ["--exclude", "Length"]]),
+    (["featurecounts.txt", "--transpose"], ["'Length'"], [["--annotation", "drop"], ["--columns", "*.bam"], ["--exclude", "Length"]]),
+    (["plink_aligned.assoc", "--missing", "mean"], ["'CHR'"], [["--annotation", "drop"], ["--annotation", "keep"]]),
     (["htseq_trailer.tsv", "--transpose"], ["__no_feature"], [["--summary-rows", "drop"], ["--summary-rows", "keep"]]),
     (["maxquant_proteingroups.txt", "--transpose"], ["'Intensity *'", "'LFQ intensity *'"], [["--columns", "LFQ*"]]),
     ("two_header_rows.csv", ["Sample/cm-1", "variance"], [["--header-rows", "2"], ["--header-rows", "1"]]),

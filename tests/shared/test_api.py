@@ -1,0 +1,112 @@
+"""The Python functions give what the commands give."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import false_discovery_control
+
+import hdcli
+from tests.support import SAMPLE_DATA, read_table
+
+
+@pytest.fixture(scope="module")
+def khan():
+    return pd.read_csv(SAMPLE_DATA / "khan.csv", index_col=0).iloc[:, :61]
+
+
+CALLS = [
+    ("pca", {"components": 2, "scale": True}, ["-k", 2, "--scale"]),
+    ("mmd_test", {"group": "tumor", "permutations": 199}, ["--group", "tumor", "--permutations", 199]),
+    ("lasso", {"target": "g0001", "lambda_": 0.1}, ["--target", "g0001", "--lambda", 0.1]),
+    ("shrink", {}, []),
+    ("feature_test", {"group": "tumor"}, ["--group", "tumor"]),
+    ("cov", {"top_variable": 9}, ["--top-variable", 9]),
+]
+
+
+@pytest.mark.parametrize(("name", "options", "flags"), CALLS, ids=[call[0] for call in CALLS])
+def test_a_function_equals_its_command_and_leaves_its_input_alone(hd, khan, name, options, flags):
+    before = khan.copy()
+    results = getattr(hdcli, name)(khan, **options)
+    pd.testing.assert_frame_equal(khan, before)
+    khan.to_csv("khan.csv")
+    outcome = hd(name.replace("_", "-"), "khan.csv", *flags, "--out-dir", "out")
+    for table in results.tables:
+        frame, written = getattr(results, table), read_table(f"out/{table}.csv")
+        frame = frame.reset_index(drop=frame.index.name is None)
+        pd.testing.assert_frame_equal(frame, written, check_dtype=False, check_column_type=False, atol=1e-9)
+    assert " ".join(repr(results).split())[-40:] == outcome.said[-40:]
+    assert len(results.plot().axes) > 0
+
+
+def test_samples_keep_the_frames_own_labels():
+    days = pd.date_range("2024-01-01", periods=6, name="day")
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(6, 3)), index=days, columns=list("abc"))
+    results = hdcli.pca(frame, components=2)
+    assert results.scores.index.equals(days)
+    assert list(results.loadings.index) == list("abc")
+    assert results.n_components == results.record["result"]["n_components"] == 2
+    np.testing.assert_allclose(
+        hdcli.pca(frame.to_numpy(), components=2).scores.loc[0], results.scores.iloc[0]
+    )
+
+
+def test_values_may_stand_for_a_column(khan):
+    x, y = khan.iloc[:, 2:], khan["g0001"]
+    named = hdcli.lasso(khan, target="g0001", lambda_=0.1).coefficients["coefficient"]
+    for data, target in [(x, y), (x, y[::-1]), (khan, y), (x.to_numpy(), y.to_numpy())]:
+        np.testing.assert_allclose(
+            hdcli.lasso(data, target=target, lambda_=0.1).coefficients["coefficient"], named
+        )
+    with pytest.raises(hdcli.InputError, match="index"):
+        hdcli.lasso(x, target=y.reset_index(drop=True))
+
+
+def test_fdr_takes_an_array_a_series_or_a_table():
+    p = np.array([0.001, 0.2, 0.03, 0.9])
+    for data in (
+        p,
+        list(p),
+        pd.Series(p, index=list("wxyz"), name="p"),
+        pd.DataFrame({"pvalue": p, "n": range(4)}),
+    ):
+        adjusted = hdcli.fdr(data).adjusted
+        np.testing.assert_allclose(adjusted["p_adjusted"], false_discovery_control(p))
+        assert adjusted.index.equals(pd.DataFrame(data).index)
+    assert p.tolist() == [0.001, 0.2, 0.03, 0.9]
+
+
+def test_read_joins_a_sheet_that_is_a_frame(tmp_path):
+    (tmp_path / "counts.csv").write_text("gene,s1,s2\ngA,1,2\ngB,4,3\n")
+    sheet = pd.DataFrame({"arm": ["drug", "control"]}, index=["s2", "s1"])
+    frame = hdcli.read(tmp_path / "counts.csv", samples=sheet)
+    assert frame.to_dict("index") == {
+        "s1": {"arm": "control", "gA": 1, "gB": 4},
+        "s2": {"arm": "drug", "gA": 2, "gB": 3},
+    }
+    with pytest.warns(UserWarning, match="--transpose"):
+        hdcli.read(tmp_path / "counts.csv")
+
+
+def test_a_saved_model_applies(khan, tmp_path):
+    fitted = hdcli.pca(khan, components=2, save_model=tmp_path / "model")
+    applied = hdcli.apply(tmp_path / "model", khan)
+    np.testing.assert_allclose(applied.scores[["PC1", "PC2"]], fitted.scores[["PC1", "PC2"]], atol=1e-10)
+
+
+def test_bad_options_are_named(khan):
+    with pytest.raises(TypeError, match="did you mean 'components'"):
+        hdcli.pca(khan, n_components=2)
+    with pytest.raises(hdcli.InputError, match="--alpha"):
+        hdcli.fdr([0.1], alpha=2)
+
+
+def test_importing_the_package_loads_nothing_numerical():
+    code = "import sys, hdcli; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert not {"numpy", "pandas", "pyarrow", "rich", "click"} & set(loaded)

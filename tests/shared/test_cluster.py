@@ -1,0 +1,167 @@
+"""A real Dask scheduler and two workers on the loopback address give the local results."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client
+
+from tests.support import HD, ROOT, read_table, run_installed, write_matrix
+
+DASK = str(Path(sys.executable).with_name("dask"))
+LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.file, self.processes = folder, folder / "scheduler.json", []
+        self._start("scheduler", "--port", "0")
+
+    def add_worker(self, **environment):
+        return self._start("worker", "--nthreads", "1", "--no-nanny", OPENBLAS_NUM_THREADS="1", **environment)
+
+    def wait_for(self, n_workers):
+        with Client(scheduler_file=self.file, timeout=60) as client:
+            client.wait_for_workers(n_workers, timeout=60)
+
+    def _start(self, *arguments, **environment):
+        command = [DASK, *arguments, *LOOPBACK, "--scheduler-file", self.file]
+        process = subprocess.Popen(
+            command, cwd=self.folder, env=os.environ | environment, stderr=subprocess.DEVNULL
+        )
+        self.processes.append(process)
+        return process
+
+
+@contextmanager
+def running_cluster(folder):
+    cluster = Cluster(folder)
+    try:
+        yield cluster
+    finally:
+        for process in cluster.processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_worker()
+        cluster.add_worker()
+        cluster.wait_for(2)
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    for name, (n, p) in {"wide": (60, 20_000), "tall": (2400, 10), "small": (60, 100)}.items():
+        values = rng.normal(size=(n, p))
+        write_matrix(
+            folder / f"{name}.csv",
+            values,
+            arm=np.resize(["a", "b"], n),
+            y=values[:, 0] + rng.normal(size=n) / 4,
+        )
+    np.save(folder / "tall.npy", rng.normal(size=(40_000, 40)))
+    return folder
+
+
+def assert_same_tables(ours, theirs):
+    names = sorted(path.name for path in Path(ours).glob("*.csv"))
+    assert names == sorted(path.name for path in Path(theirs).glob("*.csv")) != []
+    for name in names:
+        pd.testing.assert_frame_equal(
+            read_table(f"{ours}/{name}"), read_table(f"{theirs}/{name}"), rtol=1e-6, atol=1e-9
+        )
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pca wide.csv --exclude y",
+        "pca tall.npy",
+        "mmd-test tall.csv --group arm",
+        "feature-test wide.csv --group arm",
+        "feature-test wide.csv --group arm --method maxt --permutations 99",
+        "lasso small.csv --target y --p-values",
+    ],
+)
+def test_results_equal_the_local_ones(hd, cluster, data, command):
+    name, file, *flags = command.split()
+    hd(name, data / file, *flags, "--out-dir", "local")
+    record = hd(name, data / file, *flags, "--out-dir", "remote", "--cluster", cluster.file, "--json").record
+    assert record["cluster"]["n_tasks"] > 1
+    assert_same_tables("local", "remote")
+
+
+def test_a_matrix_travels_once_or_not_at_all(hd, cluster, data, tmp_path):
+    address = json.loads(cluster.file.read_text())["address"]
+    matrix_bytes = 8 * 60 * 20_001
+
+    def sent(*arguments):
+        return hd("pca", *arguments, "--cluster", address, "--json").record["cluster"]["shared_bytes"]
+
+    assert matrix_bytes < sent(data / "wide.csv") < 1.3 * matrix_bytes
+    assert sent(data / "tall.npy") < 100_000
+    (tmp_path / "scratch").mkdir()
+    assert sent(data / "wide.csv", "--scratch", "scratch") < 0.3 * matrix_bytes
+    assert os.listdir("scratch") == []
+
+
+def test_a_worker_killed_mid_run_changes_nothing(hd, cluster, tmp_path):
+    write_matrix(
+        "x.csv", np.random.default_rng(0).normal(size=(12_000, 4)), arm=np.resize(["a", "b"], 12_000)
+    )
+    command = ["mmd-test", "x.csv", "--group", "arm"]
+    hd(*command, "--out-dir", "local")
+    victim = cluster.add_worker()
+    cluster.wait_for(3)
+    process = subprocess.Popen([HD, *command, "--out-dir", "remote", "--cluster", cluster.file])
+    with Client(scheduler_file=cluster.file) as client:
+        address = next(worker for worker, pid in client.run(os.getpid).items() if pid == victim.pid)
+        while process.poll() is None and not client.processing()[address]:
+            time.sleep(0.005)
+    assert process.poll() is None
+    victim.kill()
+    assert process.wait(timeout=120) == 0
+    assert_same_tables("local", "remote")
+
+
+def test_a_worker_with_another_version_is_refused(hd, data, tmp_path):
+    shutil.copytree(ROOT / "hdcli", tmp_path / "other/hdcli")
+    with (tmp_path / "other/hdcli/__init__.py").open("a") as file:
+        file.write("__version__ = '0.0.1'\n")
+    with running_cluster(tmp_path) as cluster:
+        cluster.add_worker(PYTHONPATH=str(tmp_path / "other"))
+        cluster.wait_for(1)
+        assert "has hd 0.0.1" in hd("pca", data / "small.csv", "--cluster", cluster.file, code=1).err
+
+
+def test_an_unreachable_scheduler(data):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        outcome = run_installed(
+            "pca", data / "small.csv", "--cluster", f"127.0.0.1:{reserved.getsockname()[1]}"
+        )
+    assert outcome.code == 1
+    assert outcome.err.startswith("hd: error: cannot reach a Dask scheduler")
+    assert len(outcome.err.splitlines()) == 1
+
+
+def test_a_missing_extra_or_scheduler_file(hd, data, monkeypatch):
+    assert "neither a scheduler file" in hd("pca", data / "small.csv", "--cluster", "absent.json", code=2).err
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert "[cluster]" in hd("pca", data / "small.csv", "--cluster", "absent.json", code=2).err
