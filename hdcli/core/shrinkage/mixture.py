@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
-from hdcli.core.arrays import Floats, Ints
+from hdcli.core.arrays import Floats
 from hdcli.core.blocks import spans
 from hdcli.core.shrinkage.fit import Fit, median
 from hdcli.core.workers import Workers
@@ -19,8 +18,6 @@ _SIZE_WIDTH = 0.025
 _BLOCK_CELLS = 2**16
 # Components that no estimate of a block gives this much posterior weight are left out of its summaries.
 _NEGLIGIBLE = 1e-12
-_QUANTILE_MISS = 1e-3  # on the probit scale; one more step leaves about its square
-_MOST_QUANTILE_STEPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,55 +96,6 @@ def _posterior(e: Floats, v: Floats, prior: _Prior, level: float | None) -> list
     variance = kept * v + between * e**2
     if level is None:
         return [kept, variance]
-    # By symmetry the work is done for |e|, where the wrong sign is the negative one.
-    spread = _Spread(weights, shares * np.abs(e), np.sqrt(shares * v))
-    negative = (weights * ndtr(-spread.means / spread.sds)).sum(axis=0)
-    tail = (1 - level) / 2
-    near, far = (spread.quantile(each, negative, at_center) for each in (tail, 1 - tail))
-    low, high = np.where(e < 0, -far, near), np.where(e < 0, -near, far)
-    return [kept, variance, low, high, np.minimum(negative + at_center, 1.0)]
+    from hdcli.core.shrinkage.posterior_tails import interval_and_sign_rate  # needs SciPy
 
-
-@dataclass(frozen=True, eq=False)
-class _Spread:
-    """The posteriors without their point mass: a column of normal components for each estimate."""
-
-    weights: Floats
-    means: Floats
-    sds: Floats
-
-    def quantile(self, share: float, negative: Floats, at_center: Floats) -> Floats:
-        quantiles = np.zeros(len(negative))
-        rows = np.flatnonzero((share < negative) | (share > negative + at_center))
-        if len(rows):
-            wanted = np.where(share < negative, share, share - at_center)[rows]
-            quantiles[rows] = self._columns(rows)._inverse(wanted)
-        return quantiles
-
-    def _columns(self, rows: Ints) -> "_Spread":
-        return _Spread(*(each.take(rows, axis=1) for each in (self.weights, self.means, self.sds)))
-
-    def _inverse(self, wanted: Floats) -> Floats:
-        """Newton's method on the probit of the distribution function, inside a bracket that it narrows."""
-        mass = self.weights.sum(axis=0)
-        target = ndtri(np.clip(wanted / mass, 1e-15, 1 - 1e-15))
-        own = self.means + target * self.sds  # the mixture's quantile lies among those of its components
-        low, high = own.min(axis=0), own.max(axis=0)
-        at = (self.weights * own).sum(axis=0) / mass
-        found, rows, spread = at.copy(), np.arange(len(at)), self
-        for _ in range(_MOST_QUANTILE_STEPS):
-            z = (at - spread.means) / spread.sds
-            probit = ndtri(np.clip((spread.weights * ndtr(z)).sum(axis=0) / mass, 1e-16, 1 - 1e-16))
-            density = (spread.weights / spread.sds * np.exp(-np.minimum(z * z, 400) / 2)).sum(axis=0) / mass
-            miss = probit - target
-            low, high = np.where(miss < 0, at, low), np.where(miss < 0, high, at)
-            newton = at - miss * np.exp(-(probit**2) / 2) / density
-            open_rows = np.abs(miss) > _QUANTILE_MISS
-            inside = (newton >= low) & (newton <= high)
-            found[rows] = at = np.where(inside, newton, np.where(open_rows, (low + high) / 2, at))
-            if not open_rows.any():
-                break
-            left = np.flatnonzero(open_rows)
-            rows, at, low, high, mass, target = (each[left] for each in (rows, at, low, high, mass, target))
-            spread = spread._columns(left)
-        return found
+    return [kept, variance, *interval_and_sign_rate(e, v, shares, weights, at_center, level)]

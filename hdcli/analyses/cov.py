@@ -1,0 +1,184 @@
+"""`hd cov`: a shrunk covariance matrix, its correlations or its inverse."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from hdcli.analyses.loading import Dataset, load
+from hdcli.analyses.missing import Gaps
+from hdcli.analyses.plausibility import serial_dependence
+from hdcli.analyses.result import Result
+from hdcli.core.arrays import Bools, Floats, Texts
+from hdcli.core.covariance import linear
+from hdcli.core.covariance.analytical import FEWEST_DEGREES
+from hdcli.core.covariance.nonlinear import column_scales, nonlinear_shrinkage
+from hdcli.core.covariance.spectral import Spectral
+from hdcli.core.preparation import fit_preparation
+from hdcli.core.workers import Workers
+from hdcli.errors import InputError, counted, listed
+from hdcli.options.cov import CovOptions
+from hdcli.options.reading import MatrixOptions
+from hdcli.tables.formats import Data
+from hdcli.tables.table import Table
+
+# Beside the largest column, a smaller one than this would underflow in fourth powers.
+_SMALLEST_SCALE = 1e-60
+_UNEVEN_VARIANCES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class _Estimate:
+    """Of the columns that were fitted."""
+
+    dense: Callable[[], Floats]
+    sample: Spectral
+    shrunk: Spectral
+    intensity: float | None
+
+
+def cov(data: Data, options: CovOptions, reading: MatrixOptions, workers: Workers) -> Result:
+    dataset = load(data, reading, workers, gaps=Gaps(fill=True))
+    x, features, fitted = _centred(dataset, options, workers)
+    sizes = np.sqrt(np.einsum("ij,ij->j", x, x) / len(x))
+    estimate = _estimated(x, sizes, options, workers)
+    sample, shrunk = estimate.sample, estimate.shrunk
+    if options.correlation:
+        sample, shrunk = sample.correlation(), shrunk.correlation()
+
+    def square(matrix: Floats) -> Table:
+        return Table.of({"feature": features}).with_block(features, _embedded(matrix, fitted))
+
+    def eigenvalues() -> Table:
+        zeros = (0, np.count_nonzero(~fitted))
+        before, after = (np.pad(each.eigenvalues(), zeros) for each in (sample, shrunk))
+        return Table.of({"component": np.arange(1, len(features) + 1), "sample": before, "shrunk": after})
+
+    tables: dict[str, Table | Callable[[], Table]] = {}
+    if options.precision:
+        _refuse_singular(dataset, shrunk)
+        tables["precision"] = lambda: square(shrunk.inverse().dense())
+    if options.correlation:
+        tables["correlation"] = lambda: square(_correlations(estimate.dense()))
+    tables |= {"covariance": lambda: square(estimate.dense()), "eigenvalues": eigenvalues}
+    before = sample.condition_number()
+    return Result(
+        command="cov",
+        input=dataset.input,
+        tables=tables,
+        scalars={
+            "method": options.method,
+            "target": (options.target or "identity") if options.method == "ledoit-wolf" else None,
+            "matrix": next(iter(tables)),
+            "spectrum_of": "correlation" if options.correlation else "covariance",
+            "divisor": "n-1" if options.method == "nonlinear" else options.divisor or "n",
+            "n_features": len(features),
+            "sample_rank": len(sample.values),
+            "shrinkage": estimate.intensity,
+            "condition_before": before,
+            "condition_after": before if options.method == "sample" else shrunk.condition_number(),
+        },
+        notices=(*dataset.notices, *_notices(dataset, options, estimate, sizes, fitted)),
+    )
+
+
+def _centred(dataset: Dataset, options: CovOptions, workers: Workers) -> tuple[Floats, Texts, Bools]:
+    """The columns that enter the fit, as a fresh array; the names of all; and which of them those are."""
+    matrix = dataset.matrix
+    preparation = fit_preparation(matrix.source, dataset.recipe(center=True), workers, dataset.moments)
+    features, constant = matrix.features[preparation.kept], preparation.constant
+    n, p = matrix.shape[0], len(features)
+    if n < 2 or np.count_nonzero(~constant) < 2:
+        raise InputError(
+            f"{matrix.name} has {counted(n, 'sample')} and {counted(np.count_nonzero(~constant), 'feature')} "
+            "that are not constant; a covariance matrix needs 2 of each"
+        )
+    lifts_constants = options.method in ("ledoit-wolf", "oas") and options.target in (None, "identity")
+    fitted = np.ones(p, dtype=bool) if lifts_constants and not options.scaled else ~constant
+    if (options.correlation or options.precision) and not fitted.all():
+        raise InputError(
+            f"{matrix.name}: constant features have no correlation or precision; --exclude {listed(features[constant])}"
+        )
+    squares = 1 + (options.correlation or options.precision or not fitted.all() or options.target is not None)
+    workers.require(
+        8 * (squares * p * p + 3 * n * p + 3 * min(n, p) ** 2),
+        f"The covariance of {p:,} features (--top-variable keeps fewer)",
+    )
+    x = preparation.apply(matrix.source).read()
+    return (x if fitted.all() else x[:, fitted]), features, fitted
+
+
+def _estimated(x: Floats, sizes: Floats, options: CovOptions, workers: Workers) -> _Estimate:
+    """Divides x in place. Without scaling the divisor is a power of two, which changes no digit."""
+    n, p = x.shape
+    scale = np.full(p, math.ldexp(1.0, math.frexp(sizes.max())[1]))
+    if (sizes[sizes > 0] < _SMALLEST_SCALE * scale[0]).any():
+        raise InputError("the features' scales differ by more than 1e60; rescale them")
+    if options.scaled:
+        scale = column_scales(x, workers) if options.method == "nonlinear" else sizes
+    x /= scale
+    if options.method == "nonlinear":
+        fit = nonlinear_shrinkage(x, scale, workers, safeguard=options.safeguard)
+        return _Estimate(cache(fit.shrunk.dense), fit.sample, fit.shrunk, fit.intensity)
+    if options.method == "sample":
+        blend = linear.sample_covariance(x)
+    elif options.target in (None, "identity"):
+        blend = linear.toward_identity(x, oas=options.method == "oas")
+    else:
+        blend = linear.keeping_variances(x, common_correlation=options.target == "constant-correlation")
+    factor = n / (n - 1) if options.divisor == "n-1" else 1.0
+    matrix = blend.matrix
+    matrix *= np.outer(scale, scale) * factor if options.scaled else scale[0] ** 2 * factor
+    sample, shrunk = (
+        replace(each, scale=each.scale * scale * math.sqrt(factor)) for each in (blend.sample, blend.shrunk)
+    )
+    return _Estimate(lambda: matrix, sample, shrunk, blend.intensity)
+
+
+def _correlations(matrix: Floats) -> Floats:
+    sd = np.sqrt(matrix.diagonal())
+    correlations = np.outer(sd, sd)
+    np.divide(matrix, correlations, out=correlations)
+    np.fill_diagonal(correlations, 1.0)
+    return np.clip(correlations, -1, 1, out=correlations)
+
+
+def _embedded(matrix: Floats, fitted: Bools) -> Floats:
+    """With zeros for the constant features."""
+    if fitted.all():
+        return matrix
+    whole = np.zeros((len(fitted), len(fitted)))
+    whole[np.ix_(fitted, fitted)] = matrix
+    return whole
+
+
+def _refuse_singular(dataset: Dataset, shrunk: Spectral) -> None:
+    if shrunk.singular:
+        raise InputError(
+            f"{dataset.matrix.name}: this estimate is singular, so it has no --precision; "
+            "--method nonlinear gives one that can be inverted"
+        )
+
+
+def _notices(
+    dataset: Dataset, options: CovOptions, estimate: _Estimate, sizes: Floats, fitted: Bools
+) -> Iterator[str]:
+    n, p, rank = dataset.matrix.shape[0], len(sizes), len(estimate.sample.values)
+    yield from serial_dependence(dataset.matrix)
+    if dataset.has_gaps:
+        yield f"Cells filled with the {dataset.reading.missing} make variances and covariances too small"
+    if not fitted.all():
+        yield "Constant features have rows of zeros, which the condition numbers leave out; --exclude them to invert"
+    if estimate.shrunk.singular:
+        yield f"The estimate is singular, with rank {rank:,} of {p:,}; --method nonlinear can be inverted"
+    elif options.method == "nonlinear" and rank < min(n - 1, p):
+        yield f"The data have rank {rank:,}, not {min(n - 1, p):,}: some rows or features repeat or combine others"
+    if options.method == "nonlinear" and estimate.intensity is not None:
+        needs = f"{FEWEST_DEGREES + 1} samples" if n <= FEWEST_DEGREES else "nearly full rank"
+        yield f"The nonlinear formula needs {needs}, so linear shrinkage (OAS) took its place"
+    varying = sizes[sizes > 0]
+    one_level = options.method != "sample" and options.target in (None, "identity") and not options.scaled
+    if one_level and (spread := (varying.max() / varying.min()) ** 2) > _UNEVEN_VARIANCES:
+        yield f"Variances differ by a factor of {spread:.3g}, so shrinking inflates the small ones; see --scale"

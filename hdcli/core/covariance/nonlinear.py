@@ -1,0 +1,123 @@
+"""The default estimate: analytical nonlinear shrinkage on evened-out columns, with safeguards."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hdcli.core.arrays import Floats
+from hdcli.core.blocks import BLOCK_CELLS, spans
+from hdcli.core.covariance.analytical import FEWEST_DEGREES, analytical_eigenvalues
+from hdcli.core.covariance.linear import blended, oas_intensity
+from hdcli.core.covariance.spectral import Spectral, decomposed
+from hdcli.core.shrinkage.mixture import mixture
+from hdcli.core.workers import Workers
+
+# With less than this share of the rank that the shape allows, the theory's model does not hold.
+_FULL_ENOUGH = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class NonlinearFit:
+    sample: Spectral  # with divisor n - 1
+    shrunk: Spectral
+    intensity: float | None = None  # of OAS, where that had to stand in
+
+
+def column_scales(x: Floats, workers: Workers) -> Floats:
+    """Standard deviations, pooled as far as they agree.
+
+    Dividing by the raw ones would leave all their noise in the result. So variances that differ no more than
+    chance allows share one scale, and otherwise their logarithms are shrunk by a mixture prior, which spares
+    a column that stands apart.
+    """
+    n, p = x.shape
+    variances = np.einsum("ij,ij->j", x, x) / n
+    squares = (x[rows] ** 2 / variances for rows in spans(n, BLOCK_CELLS // p))
+    kurtosis = sum(np.vdot(block, block) for block in squares) / (n * p) * (n + 1) / (n - 1)
+    df = 2 * n / (max(kurtosis, 3) - (n - 3) / (n - 1))  # of the chi-square as noisy as these variances
+    logs = np.log(variances / variances.mean())
+    # Bartlett's statistic, term by term. Each is about chi-square(1) if the variances are equal.
+    deviances = df * (np.expm1(logs) - logs) / (1 + 1 / (3 * df))
+    if deviances.sum() < p + 4 * math.sqrt(2 * p) + 10 and deviances.max() < 2 * math.log(p) + 20:
+        return np.full(p, math.sqrt(variances.mean()))
+    noise = np.full(p, 2 / df + 2 / df**2)  # the variance of log s^2
+    return np.sqrt(variances.mean() * np.exp(mixture(logs, noise, False, None, workers).values))
+
+
+def nonlinear_shrinkage(x: Floats, scale: Floats, workers: Workers, *, safeguard: bool) -> NonlinearFit:
+    """x has been divided by `scale`, which the result puts back."""
+    n, p = len(x) - 1, x.shape[1]
+    sample = decomposed(x, n, scale)
+    rank = len(sample.values)
+    if n < FEWEST_DEGREES or rank < _FULL_ENOUGH * min(n, p) - 1:
+        intensity = oas_intensity(sample.values, p, n)
+        return NonlinearFit(sample, blended(sample, intensity, sample.values.sum() / p), intensity)
+    # A repeated row takes a degree of freedom, and a repeated column a dimension.
+    degrees, dimension = (rank, p) if p > n else (n, rank)
+    shrunk = analytical_eigenvalues(sample.values, degrees, dimension, workers)
+    if safeguard:
+        observed = np.pad(sample.values, (dimension - rank, 0))
+        shrunk = _increasing(_steadied_near_zero(shrunk, observed, degrees))
+        shrunk = _within_second_moment(shrunk, observed, x)
+    return NonlinearFit(sample, replace(sample, values=shrunk[-rank:], rest=float(shrunk[0])))
+
+
+def _steadied_near_zero(shrunk: Floats, observed: Floats, n: int) -> Floats:
+    """For p near n the lowest eigenvalues crowd against 0, too few to a kernel's width, and the formula fails.
+
+    They get the average of the ideal eigenvalues under the weights 1 / (eigenvalue + t), which Ledoit and
+    Peche's (2011) identity gives without a kernel. The ridge t leaves `spare` degrees of freedom unused.
+    """
+    p, spare = len(observed), min(n / 3, 2 * math.sqrt(n))
+    if p < n - spare + 1:
+        return shrunk
+    top = math.log(observed.sum())
+    used = n - spare
+    ridge = math.exp(_root(lambda t: used - (observed / (observed + math.exp(t))).sum(), top - 60, top))
+    average = used / spare * n / (1 / (observed + ridge)).sum()
+    if p >= n + spare:  # the formula holds, unless nearly repeated rows pull the null eigenvalue to 0
+        return np.maximum(shrunk, 0.8 * average)
+    crowded = np.arange(p) + max(0, n - p) < spare
+    return np.where(crowded, average, np.maximum(shrunk, average))
+
+
+def _increasing(values: Floats) -> Floats:
+    """The nearest increasing sequence, by pooling adjacent violators. SciPy's would cost its import."""
+    means: list[float] = []
+    counts: list[int] = []
+    for mean in values.tolist():
+        count = 1
+        while means and means[-1] > mean:
+            mean = (mean * count + means.pop() * counts[-1]) / (count + counts[-1])
+            count += counts.pop()
+        means.append(mean)
+        counts.append(count)
+    return np.repeat(means, counts)
+
+
+def _within_second_moment(shrunk: Floats, observed: Floats, x: Floats) -> Floats:
+    """Flatten the eigenvalues by a power, keeping the trace, until they spread no more than the data show.
+
+    The ideal ones have sum(ideal * observed) = tr(Sigma S), whose mean tr(Sigma^2) has an unbiased estimate
+    under any distribution (Himeno and Yamada 2014). Heavy tails, which mislead the formula, do not bias it.
+    """
+    n, trace = len(x), observed.sum()
+    fourth = (np.einsum("ij,ij->i", x, x) ** 2).sum() / (n - 1)
+    allowed = (n - 1) * ((n - 1) * (n - 2) * (observed @ observed) + trace**2 - n * fourth)
+    allowed /= n * (n - 2) * (n - 3)
+
+    def flattened(power: float) -> Floats:
+        powers = shrunk**power
+        return powers * (trace / powers.sum())
+
+    return flattened(_root(lambda power: flattened(power) @ observed - allowed, 0.0, 1.0))
+
+
+def _root(rising: Callable[[float], float], low: float, high: float) -> float:
+    """By bisection; the nearer end if there is none between."""
+    for _ in range(55):
+        middle = (low + high) / 2
+        low, high = (middle, high) if rising(middle) < 0 else (low, middle)
+    return (low + high) / 2
