@@ -13,8 +13,8 @@ ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that --save-mo
 
 @command(
     examples=[
-        "hd pca sample_data/khan.csv -k 5 --save-model khan.hdm",
-        "hd apply khan.hdm sample_data/khan_test.csv -o scores.csv",
+        "hd pca sample_data/khan.csv -k 5 --save-model khan.hdmodel",
+        "hd apply khan.hdmodel sample_data/khan_test.csv -o scores.csv",
     ],
     figure=False,
 )

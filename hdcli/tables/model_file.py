@@ -57,7 +57,7 @@ def model_bytes(model: Model) -> bytes:
         "features": model.features.tolist(),
     }
     line = orjson.dumps(header, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
-    parts = [line, *(array.reshape(-1).data for array in arrays.values())]
+    parts: list[Any] = [line, *(array.reshape(-1).data for array in arrays.values())]
     checksum = sha256()
     for part in parts:
         checksum.update(part)

@@ -88,10 +88,8 @@ def free_memory(source: Source, workers: Workers) -> int:
     return workers.spare_memory - (8 * source.shape[0] * source.shape[1] if source.in_memory else 0)
 
 
-def held(tall: Source, workers: Workers) -> Source:
-    """A view's cells, computed once for many passes, if they fit in memory beside the data."""
-    if not tall.in_memory or free_memory(tall, workers) < 12 * tall.shape[0] * tall.shape[1]:
-        return tall
-    values = np.empty(tall.shape)
-    list(workers.map(lambda rows: np.copyto(values[rows], tall.read(rows)), row_blocks(tall)))
+def held(tall: Source, kind: type[np.floating[Any]], factor: float, workers: Workers) -> Source:
+    """A view's cells times a factor, computed once for many passes."""
+    values = np.empty(tall.shape, kind)
+    list(workers.map(lambda rows: np.multiply(tall.read(rows), factor, out=values[rows]), row_blocks(tall)))
     return ArraySource(values)

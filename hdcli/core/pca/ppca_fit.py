@@ -96,7 +96,7 @@ def _maximised(
         before = value
         second, value_first = step(first)
         change, bend = first - point, second - 2 * first + point
-        length = float(np.clip(np.linalg.norm(change) / max(np.linalg.norm(bend), 1e-100), 1.0, longest))
+        length = float(np.clip(np.linalg.norm(change) / (np.linalg.norm(bend) + 1e-100), 1.0, longest))
         point = point + 2 * length * change + length**2 * bend
         first, value = step(point)
         if value >= value_first:

@@ -6,7 +6,7 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import BLOCK_CELLS, Source, row_blocks, spans
-from hdcli.core.pca import lanczos
+from hdcli.core.pca import iterative, lanczos
 from hdcli.core.pca.lanczos import RESOLVED_RATIO
 from hdcli.core.pca.passes import free_memory, gram, is_wide, product, room_for_each_thread, summed, upright
 from hdcli.core.workers import Workers
@@ -143,20 +143,20 @@ def leading_spectrum(
     centred: bool,
     offset: float = 0.0,
     seed: int = 0,
-    tolerance: float = lanczos.TOLERANCE,
+    tolerance: float = iterative.TOLERANCE,
 ) -> Spectrum:
     """At least the first `count` singular values, or all that are not zero, each to full accuracy."""
     tall = upright(source)
     if not prefers_iteration(source, count, workers):
         return whole_spectrum(source, workers, centred=centred, accurate=count, offset=offset)
     workers.require(
-        8 * (3 * lanczos.basis_size(count) * tall.shape[1] + 3 * count * tall.shape[0]), f"-k {count}"
+        8 * (2 * lanczos.basis_size(count) * tall.shape[1] + 3 * count * tall.shape[0]), f"-k {count}"
     )
     total = float(summed(_sum_of_squares, tall, workers)[0])
     floor = _rounding_floor(tall, total, offset)
-    vectors = lanczos.leading_vectors(tall, count, total, floor, workers, seed, tolerance)
+    vectors = iterative.leading_vectors(tall, count, total, floor, workers, seed, tolerance)
     # The values come from T itself, not from its square.
-    _, values, rotation = np.linalg.svd(np.linalg.qr(product(tall, vectors, workers), mode="r"))
+    _, values, rotation = np.linalg.svd(_triangle(product(tall, vectors, workers)))
     rank = np.count_nonzero(values**2 > floor)
     return Spectrum(
         source=source,
@@ -165,7 +165,7 @@ def leading_spectrum(
         squares=values[:rank] ** 2,
         vectors=vectors @ rotation[:rank].T,
         total=total,
-        complete=rank < count,
+        complete=bool(rank < count),
     )
 
 
@@ -192,14 +192,18 @@ def _triangular_factor(tall: Source, workers: Workers) -> Floats:
     if not room_for_each_thread(2 * width, workers):
         return _piece_factor(row_blocks(tall, max(BLOCK_CELLS, width**2)), tall)
     pieces = [blocks[span] for span in spans(len(blocks), min(64, -(-len(blocks) // 4)))]
-    factor = np.empty((0, width))
+    factor: Floats = np.empty((0, width))
     for part in workers.distribute(_piece_factor, pieces, tall, label="Factorising"):
-        factor = np.linalg.qr(np.vstack([factor, part]), mode="r") if len(factor) else part
+        factor = _triangle(np.vstack([factor, part])) if len(factor) else part
     return factor
 
 
 def _piece_factor(blocks: list[slice], tall: Source) -> Floats:
-    factor = np.empty((0, tall.shape[1]))
+    factor: Floats = np.empty((0, tall.shape[1]))
     for rows in blocks:
-        factor = np.linalg.qr(np.vstack([factor, tall.read(rows)]), mode="r")
+        factor = _triangle(np.vstack([factor, tall.read(rows)]))
     return factor
+
+
+def _triangle(matrix: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))

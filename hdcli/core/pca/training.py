@@ -116,7 +116,7 @@ class Problem:
         code_layer, hidden, output = self._layers(weights)
         code, code_slope = code_units(self._activation, inputs @ code_layer)
         features = decoder_inputs(self._activation, code, hidden)
-        outputs = features @ output
+        outputs: Floats = features @ output
         if self._gain is None:
             return outputs - targets, outputs, features, code_slope
         outputs = self._activation.value(outputs)

@@ -73,7 +73,7 @@ def _unequal_noise(spectrum: Spectrum, rank: int, constant: Bools, workers: Work
     gamma = n_short / n_long
     from_long, from_short = gamma * _excess(long, n_short), _excess(short, n_long)
     # The edge already has a margin for chance; half of it may go to inequality.
-    margin = noise_edge(n_short, n_long) / (n_long * bulk_edge(gamma)) - 1
+    margin = float(noise_edge(n_short, n_long)) / (n_long * bulk_edge(gamma)) - 1
     if bulk_edge(gamma + from_long + from_short) / bulk_edge(gamma) - 1 <= max(margin / 2, 1e-3):
         return None
     return "unequal features" if (from_long > from_short) == wide else "unequal samples"

@@ -102,7 +102,8 @@ def scatter(
     size = float(np.clip(250 / np.sqrt(max(len(shown), 1)), 2, 26))
     style = {"s": size, "linewidths": 0, "alpha": 0.6 if many else 0.85, "rasterized": many} | style
     if colours is None:
-        axes.scatter(x[shown], y[shown], **({"color": PALETTE[0]} | style))
+        style.setdefault("color", PALETTE[0])
+        axes.scatter(x[shown], y[shown], **style)
         return
     # In file order the last group would hide the others.
     shown = np.random.default_rng(0).permutation(shown)
