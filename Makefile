@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 # Bytecode is compiled here because an interpreter that may not write it starts three times slower.
 .venv/installed: pyproject.toml
@@ -29,6 +29,9 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/reference.py > docs/reference.md
 
 # JOBS='pca-* fdr' runs only those.
 bench: .venv/dev-installed

@@ -8,7 +8,7 @@ import click
 
 Panels = dict[str, list[tuple[str, str]]]
 
-_SHARED_PANELS = ("Input", "File layout", "Output", "Running")
+SHARED_PANELS = ("Input", "File layout", "Output", "Running")
 
 
 class PanelledOption(click.Option):
@@ -36,7 +36,7 @@ class PanelledCommand(click.Command):
 
 
 def _rank(panel: str) -> int:
-    return next((rank for rank, start in enumerate(_SHARED_PANELS) if panel.startswith(start)), -1)
+    return next((rank for rank, start in enumerate(SHARED_PANELS) if panel.startswith(start)), -1)
 
 
 def rendered_help(context: click.Context, panels: Panels, examples: Sequence[str]) -> str:

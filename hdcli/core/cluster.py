@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import pickle
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -70,7 +71,7 @@ class ClusterWorkers(Workers):
 
         def sent(values: Floats) -> Any:
             if id(values) not in self._sent:
-                self._sent[id(values)] = values, self._scattered(values, values.nbytes)
+                self._sent[id(values)] = values, self._sent_once(values, values.nbytes)
             return self._sent[id(values)][1]
 
         class Packer(pickle.Pickler):
@@ -82,12 +83,14 @@ class ClusterWorkers(Workers):
 
         content = io.BytesIO()
         Packer(content).dump(job)
-        return self._scattered(content.getvalue(), content.tell()), matrices
+        return self._sent_once(content.getvalue(), content.tell()), matrices
 
-    def _scattered(self, item: Any, n_bytes: int) -> Any:
-        """On every worker, so that losing one loses nothing."""
+    def _sent_once(self, item: Any, n_bytes: int) -> Any:
+        """As a task, which the scheduler can run again. Scattered data would be lost with its worker."""
         self.traffic.shared_bytes += n_bytes
-        return self.client.scatter([item], broadcast=True, hash=False, direct=False)[0]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(_unchanged, item, pure=False)
 
     def _collected(self, future: Any) -> Any:
         from distributed import KilledWorker
@@ -96,9 +99,15 @@ class ClusterWorkers(Workers):
         try:
             packed = future.result()
         except (FutureCancelledError, KilledWorker) as error:
-            raise HdError(f"the cluster at {self.cluster} lost its scheduler or all its workers") from error
+            raise HdError(
+                f"the cluster at {self.cluster} lost its scheduler, or a task keeps killing its workers"
+            ) from error
         self.traffic.task_bytes += len(packed)
         return pickle.loads(packed)
+
+
+def _unchanged(item: Any) -> Any:
+    return item
 
 
 def _run_piece(version: str, piece: bytes, job: bytes, *matrices: Floats) -> bytes:

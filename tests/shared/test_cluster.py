@@ -80,11 +80,12 @@ def data(tmp_path_factory):
 
 
 def assert_same_tables(ours, theirs):
+    """Kernel tiles are float32. One permutation more or less would move a p-value by 1e-3."""
     names = sorted(path.name for path in Path(ours).glob("*.csv"))
     assert names == sorted(path.name for path in Path(theirs).glob("*.csv")) != []
     for name in names:
         pd.testing.assert_frame_equal(
-            read_table(f"{ours}/{name}"), read_table(f"{theirs}/{name}"), rtol=1e-6, atol=1e-9
+            read_table(f"{ours}/{name}"), read_table(f"{theirs}/{name}"), rtol=1e-6, atol=1e-5
         )
 
 
