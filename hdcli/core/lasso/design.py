@@ -80,6 +80,13 @@ class Design:
             out[:, columns] += vectors[:, rows] @ block.T
         return out
 
+    def combine(self, coefficients: Floats) -> Floats:
+        """(K, n): all columns times the coefficients."""
+        eta = np.zeros((len(coefficients), self.shape[1]))
+        for columns, rows, block in self.blocks():
+            eta[:, rows] += coefficients[:, columns] @ block
+        return eta
+
     def read(self, ids: Ints, rows: Index = ALL) -> Floats:
         """Some columns, in ascending order, one in each row."""
         if self.cache is not None:
@@ -211,6 +218,16 @@ class Training:
     @property
     def penalised(self) -> Ints:
         return self.ids[self.factors[self.ids] > 0]
+
+    @property
+    def null_curvature(self) -> float:
+        """The loss's mean curvature at the fit of the intercept alone."""
+        mean = (self.y @ self.weights)[:, None]
+        curvature = self.family.curvature(mean, np.ones(1))
+        return float(np.mean([curvature.within(output) for output in range(len(mean))]))
+
+    def exact(self) -> "Training":
+        return replace(self, design=replace(self.design, cache=None)) if self.design.is_rounded else self
 
     def models(self, path: Path) -> Models:
         design, first = self.design, len(self.design.fixed)

@@ -39,9 +39,8 @@ class Tracer:
         self._size = self._residual_size()
         self._solver.solve(0.0, 0.0, 1e-12 * self._size)
         self._solver.restart(self._solver.point.b)
-        self.null_eta = self._solver.point.eta
         self._pulls = self._pull(self._solver.point.residuals[None])
-        top = float(self._pulls.max(initial=0.0))
+        self._top = top = float(self._pulls.max(initial=0.0))
         largest = float(
             (self._pulls[0] * training.factors * training.norm / training.spread).max(initial=0.0)
         )
@@ -85,10 +84,14 @@ class Tracer:
     def _sizes(self, path: Path) -> Ints:
         return path.coefficients[:, :, self.training.factors[path.ids] > 0].any(axis=1).sum(axis=1)
 
-    def _reference(self, penalty: float) -> float:
-        """What violations are shares of: the penalty's slope at zero, unless rounding is coarser than that."""
-        share = self.training.l1_ratio or 1.0
-        return max(penalty, 0.1 * SMALLEST_RATIO * self.lambda_max) * share or self._size or 1.0
+    def _reference(self, penalty: float, ridge_slope: float | None = None) -> float:
+        """What violations are shares of: the penalty's largest slope, unless rounding is coarser than that."""
+        training, ids = self.training, self._solver.ids
+        slope = penalty * training.l1_ratio
+        if training.l1_ratio == 0:
+            b = self._solver.point.b.reshape(len(ids), -1) * (training.factors * training.norm)[ids, None]
+            slope = ridge_slope or min(penalty * float(np.abs(b).max()) or self._top, self._top)
+        return max(slope, SMALLEST_RATIO * self._top) if self.lambda_max else max(slope, self._size) or 1.0
 
     def _residual_size(self) -> float:
         training = self.training
@@ -107,9 +110,27 @@ class Tracer:
         if noise > allowed * (training.norm * np.minimum(training.factors, 1))[self._penalised].min(
             initial=1.0
         ):
-            self.training = solver.training = replace(training, design=replace(training.design, cache=None))
-            solver.focus(solver.ids)
-            solver.restart(solver.point.b)
+            self.sharpen()
+
+    def sharpen(self) -> Training:
+        """Go on in full precision."""
+        solver = self._solver
+        self.training = solver.training = self.training.exact()
+        solver.focus(solver.ids)
+        solver.restart(solver.point.b)
+        return self.training
+
+    def violation(self, path: Path, penalty: float) -> float:
+        """Of a ridge solution that was found some other way."""
+        training, b = self.training, path.coefficients[-1]
+        dense = np.zeros((len(b), training.design.shape[0]))
+        dense[:, path.ids] = b
+        residuals = training.weights * (training.y - training.family.mean(training.design.combine(dense)))
+        slopes = penalty * (training.factors * training.norm**2)[path.ids] * b
+        excess = np.abs(training.design.correlate(residuals)[:, path.ids] - slopes) / training.norm[path.ids]
+        return float(excess.max()) / self._reference(
+            penalty, float(np.abs(slopes / training.norm[path.ids]).max())
+        )
 
     def _pull(self, residuals: Floats) -> Floats:
         """(M, P): the lasso penalty below which each column would enter, for M sets of residuals."""

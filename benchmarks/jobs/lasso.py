@@ -1,0 +1,75 @@
+"""Whole-process 10-fold cross-validation against parallel cv.glmnet and adelie."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.data import stored, write_matrix
+from benchmarks.harness import Job
+
+
+def _features(design: str, n: int, p: int, rng: np.random.Generator) -> np.ndarray:
+    x = rng.normal(size=(n, p))
+    if design == "correlated":  # neighbours correlate at 0.95
+        for j in range(1, p):
+            x[:, j] = 0.95 * x[:, j - 1] + np.sqrt(1 - 0.95**2) * x[:, j]
+    return x
+
+
+def regression_file(family: str, design: str, n: int, p: int) -> Callable[[], Path]:
+    """Twenty features matter."""
+
+    def write(path: Path) -> None:
+        rng = np.random.default_rng(0)
+        x = _features(design, n, p, rng)
+        signal = x[:, rng.choice(p, 20, replace=False)] @ rng.choice([-1.0, 1.0], (20, 3)) / np.sqrt(20)
+        y = {
+            "gaussian": np.round(signal[:, 0] + 0.5 * rng.normal(size=n), 5),
+            "binomial": (3 * signal[:, 0] + rng.logistic(size=n) > 0).astype(int),
+            "multinomial": np.array(list("abc"))[(3 * signal + rng.gumbel(size=(n, 3))).argmax(axis=1)],
+            "poisson": rng.poisson(np.exp(1 + 0.7 * signal[:, 0])),
+        }[family]
+        write_matrix(path, x, y=y, fold=np.arange(n) % 10 + 1)
+
+    return stored(f"regression-{family}-{design}-{n}x{p}.csv", write)
+
+
+def _least_errors_agree(ours: Path, theirs: Path) -> None:
+    """adelie draws its own folds, so only glmnet's curve can be compared. Its ridge has another grid."""
+    if theirs.name == "cv.glmnet":
+        least = [pd.read_csv(folder / "cv.csv")["error"].min() for folder in (ours, theirs)]
+        assert abs(least[0] / least[1] - 1) < 0.02, least
+
+
+def _job(name: str, family: str, n: int, p: int, l1_ratio: float = 1, design: str = "independent") -> Job:
+    arguments = f"{{table}} {{out}} {family} {l1_ratio}"
+    peers = {"cv.glmnet": f"env OPENBLAS_NUM_THREADS=1 Rscript {{peers}}/lasso_glmnet.R {arguments}"}
+    is_lasso = family == "gaussian" and l1_ratio == 1
+    if is_lasso:
+        peers["adelie"] = f"{{adelie}} {{peers}}/lasso_adelie.py {arguments}"
+    penalty = {1: "lasso", 0: "ridge"}.get(l1_ratio, "elastic net")
+    return Job(
+        name=f"lasso-{name}",
+        description=f"{family} {penalty}, 10-fold CV, {n:,} x {p:,} {design} features",
+        inputs={"table": regression_file(family, design, n, p)},
+        hd=f"{{hd}} lasso {{table}} --target y --fold-column fold --family {family} --l1-ratio {l1_ratio} "
+        + ("--out-dir {out}" if l1_ratio else "-o {out}/coefficients.csv"),
+        peers=peers,
+        target=3 if is_lasso else 2,
+        check=_least_errors_agree if l1_ratio else None,
+    )
+
+
+JOBS = [
+    _job("wide", "gaussian", 500, 20_000),
+    _job("tall", "gaussian", 20_000, 500),
+    _job("correlated", "gaussian", 500, 20_000, design="correlated"),
+    _job("net", "gaussian", 500, 20_000, l1_ratio=0.5),
+    _job("ridge", "gaussian", 500, 20_000, l1_ratio=0),
+    _job("binomial-wide", "binomial", 500, 20_000),
+    _job("binomial-tall", "binomial", 20_000, 500),
+    _job("multinomial", "multinomial", 500, 20_000),
+    _job("poisson", "poisson", 500, 20_000),
+]

@@ -1,0 +1,248 @@
+"""`hd lasso`: penalised regression, with its penalty chosen by cross-validation."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hdcli.analyses import lasso_inputs, lasso_tables
+from hdcli.analyses.groups import levels
+from hdcli.analyses.lasso_model import Predictor, saved
+from hdcli.analyses.lasso_notices import fit_notices, input_notices
+from hdcli.analyses.lasso_target import Target, read_target
+from hdcli.analyses.loading import Dataset, load
+from hdcli.analyses.missing import Gaps
+from hdcli.analyses.result import Result
+from hdcli.core.arrays import Floats
+from hdcli.core.lasso.fitters import Method
+from hdcli.core.lasso.fitting import NothingToFit, Plan, Regression, regress
+from hdcli.core.lasso.path import PATH_TOLERANCE, REPORTED_TOLERANCE
+from hdcli.core.lasso.problem import Problem
+from hdcli.core.lasso.relaxed import GAMMAS
+from hdcli.core.lasso.splitting import Splitting
+from hdcli.core.preparation import Recipe
+from hdcli.core.workers import Workers
+from hdcli.errors import InputError, counted, quoted
+from hdcli.options.lasso import LassoOptions
+from hdcli.options.reading import MatrixOptions
+from hdcli.tables.formats import Data
+from hdcli.tables.matrix import Matrix
+
+_FEWEST_ROWS_TO_SPLIT = 10
+
+
+@dataclass(frozen=True, eq=False)
+class LassoDetails:
+    options: LassoOptions
+    matrix: Matrix
+    predictor: Predictor
+    regression: Regression
+    spread: Floats  # (p,) each feature's standard deviation
+
+
+def lasso(data: Data, options: LassoOptions, reading: MatrixOptions, workers: Workers) -> Result:
+    name = str(options.target)
+    roles = [options.weights, *options.keep, options.fold_column, options.cv_groups, options.cv_time]
+    dataset = load(data, reading, workers, gaps=Gaps(fill=True), named=[name, *roles])
+    matrix = dataset.matrix
+    _refuse_double_roles(matrix, options)
+    weights = lasso_inputs.read_weights(matrix, options.weights)
+    target, y = read_target(matrix, name, options.family, np.flatnonzero(weights))
+    covariates = tuple(lasso_inputs.Covariate.of(matrix, column) for column in options.keep)
+    problem = Problem(
+        source=matrix.source,
+        y=y,
+        family=target.family,
+        weights=weights,
+        covariates=lasso_inputs.covariate_values(covariates, matrix),
+        factors=lasso_inputs.read_factors(options.penalty_factors, matrix, dataset.features_as_read, workers),
+        l1_ratio=options.l1_ratio,
+        scale=options.scale,
+        nonnegative=options.nonnegative,
+        recipe=Recipe(
+            fill=dataset.recipe().fill if dataset.has_gaps else None, top_variable=reading.top_variable
+        ),
+        moments=dataset.moments,
+    )
+    _refuse_the_impossible(dataset, problem, options)
+    plan = _plan(matrix, problem, target, options)
+    regression = _regression(matrix, problem, plan, options, workers)
+    predictor = Predictor(target, covariates, regression.model)
+    eta = regression.model.predict(matrix.source, problem.covariates, np.arange(matrix.shape[0]))[0]
+    details = LassoDetails(options, matrix, predictor, regression, np.sqrt(dataset.moments.variance(0)))
+    scalars = _scalars(problem, plan, details, eta)
+    tables: dict[str, Any] = {
+        "coefficients": lasso_tables.coefficients(matrix, predictor, regression, options.alpha)
+    }
+    if regression.curve:
+        tables["cv"] = lasso_tables.curve(regression, plan)
+    tables["path"] = partial(lasso_tables.path, matrix, predictor, regression, plan)
+    tables["predictions"] = partial(lasso_tables.predictions, matrix, target, eta, regression, plan, options)
+    if regression.splits:
+        tables["selection"] = partial(lasso_tables.selection, matrix, regression.splits, options.alpha)
+    return Result(
+        command="lasso",
+        input=dataset.input,
+        tables=tables,
+        scalars=scalars,
+        notices=(
+            *dataset.notices,
+            *input_notices(matrix, problem, plan, options),
+            *fit_notices(problem, regression, options, eta),
+        ),
+        details=details,
+        files={options.save_model: saved(dataset, predictor, scalars)} if options.save_model else {},
+    )
+
+
+def _refuse_double_roles(matrix: Matrix, options: LassoOptions) -> None:
+    """Names match in any letter case, so the columns themselves are compared."""
+    target, kept = matrix.label(str(options.target)), [matrix.label(column) for column in options.keep]
+    if any(cells is target for cells in kept):
+        raise InputError(f"--keep {quoted(options.target)} is the target itself")
+    if len({id(cells) for cells in kept}) < len(kept):
+        raise InputError("--keep names a column twice")
+
+
+def _refuse_the_impossible(dataset: Dataset, problem: Problem, options: LassoOptions) -> None:
+    n, family = len(problem.rows), problem.family.name
+    usable = np.isfinite(problem.factors) & ~dataset.moments.constant
+    p = min(np.count_nonzero(usable), problem.recipe.top_variable or len(usable))
+    n_free = problem.covariates.shape[1] + np.count_nonzero(usable & (problem.factors == 0))
+    if n_free >= n - 1:
+        raise InputError(
+            f"{counted(n, 'row')} cannot fit {counted(n_free, 'unpenalised column')} and leave anything"
+        )
+    if options.lambda_ == 0 and p + problem.covariates.shape[1] >= n:
+        raise InputError(
+            f"--lambda 0 has no unique fit with {counted(p, 'feature')} and {counted(n, 'row')}; give a larger one"
+        )
+    if (options.subset_size or 0) > (most := min(p, n - 1 - n_free)):
+        raise InputError(
+            f"--best-subset {options.subset_size} is more than the {most:,} that this data allows"
+        )
+    if (options.best_subset or options.loo) and not problem.is_gaussian:
+        raise InputError(
+            f"{'--loo' if options.loo else '--best-subset'} is for least squares, but the family is {family}; "
+            "a numeric target can take --family gaussian"
+        )
+    if options.loo and (problem.recipe.fill or p < np.count_nonzero(usable) or n < 3):
+        raise InputError(
+            "--loo needs 3 rows, and cannot relearn --missing or --top-variable for each; use --folds"
+        )
+    if (options.p_values or options.stability) and n < _FEWEST_ROWS_TO_SPLIT:
+        raise InputError(f"sample splitting needs at least {_FEWEST_ROWS_TO_SPLIT} rows, not {n}")
+    if options.p_values and family == "multinomial":
+        raise InputError(
+            "--p-values is not offered for more than two classes; use --stability, or --where to keep two"
+        )
+    if options.p_values and problem.recipe.fill:
+        raise InputError(
+            f"--missing {problem.recipe.fill} would understate the errors of --p-values; use drop-rows or drop-features"
+        )
+
+
+def _plan(matrix: Matrix, problem: Problem, target: Target, options: LassoOptions) -> Plan:
+    strata, rows, folds = lasso_inputs.strata_of(target, problem.y), problem.rows, None
+    if options.is_validated and not options.loo:
+        folds = lasso_inputs.make_folds(matrix, options, strata, rows)
+        lasso_inputs.require_every_class(matrix, target, strata, folds)
+    gammas = GAMMAS if options.gamma is None and options.is_validated else (options.gamma or 0.0,)
+    splitting = None
+    if options.splits:
+        splitting = Splitting(
+            count=options.splits,
+            seed=options.seed,
+            strata=strata[rows],
+            groups=levels(matrix, options.cv_groups).codes[rows] if options.cv_groups else None,
+            test=options.p_values,
+            adaptive=options.adaptive,
+        )
+    return Plan(
+        method=Method(
+            adaptive=options.adaptive,
+            gammas=gammas if options.relax else (),
+            best_subset=bool(options.best_subset),
+        ),
+        setting=options.subset_size if options.best_subset else options.lambda_,
+        budget=options.l1_budget,
+        folds=folds,
+        one_se=options.choose == "1se",
+        splitting=splitting,
+    )
+
+
+def _regression(
+    matrix: Matrix, problem: Problem, plan: Plan, options: LassoOptions, workers: Workers
+) -> Regression:
+    try:
+        regression = regress(problem, plan, workers)
+    except NothingToFit:
+        related = "positively related" if options.nonnegative else "related"
+        beyond = ", beyond the unpenalised columns" if options.keep or options.penalty_factors else ""
+        raise InputError(
+            f"{matrix.name}: no feature varies and is at all {related} to {quoted(options.target)}{beyond}, "
+            "so there is no penalty to choose; --lambda 1 fits the model without features"
+        ) from None
+    if options.lambda_ == 0 and problem.family.has_classes and regression.is_saturated:
+        raise InputError(
+            f"{matrix.name}: the features separate the classes of {quoted(options.target)}, so --lambda 0 has no "
+            "finite fit; give a larger one"
+        )
+    return regression
+
+
+def _method_name(options: LassoOptions) -> str:
+    if options.best_subset:
+        return "best subset"
+    penalty = {1: "lasso", 0: "ridge"}.get(options.l1_ratio, "elastic net")  # type: ignore[call-overload]
+    return " ".join([*["relaxed"] * options.relax, *["adaptive"] * options.adaptive, penalty])
+
+
+def _scalars(problem: Problem, plan: Plan, details: LassoDetails, eta: Floats) -> dict[str, Any]:
+    options, regression, target = details.options, details.regression, details.predictor.target
+    settings, curve, chosen = regression.settings, regression.curve, regression.chosen
+    key, kind = ("size", int) if options.best_subset else ("lambda", float)
+    scalars = {
+        "method": _method_name(options),
+        "family": target.family.name,
+        "target": target.name,
+        **({"classes": target.classes} if target.classes else {}),
+        key: kind(settings[chosen]),
+        "n_nonzero": regression.sizes[chosen],
+        "converged": regression.violation <= REPORTED_TOLERANCE
+        and regression.path_violation <= PATH_TOLERANCE,
+        "kkt_violation": regression.violation,
+        "path_kkt_violation": regression.path_violation,
+    }
+    if options.best_subset:
+        scalars["exhaustive"] = scalars["size"] <= regression.exhaustive_size
+    else:
+        scalars |= {
+            "l1_ratio": options.l1_ratio,
+            "lambda_max": regression.largest,
+            "l1_norm": regression.l1_norm,
+        }
+    if regression.gammas is not None:
+        scalars["gamma"] = regression.gammas[chosen]
+    scores = target.scores(problem.y, eta, problem.weights)
+    scalars |= {f"training_{name}": value for name, value in scores.items()}
+    if curve and regression.held_out_eta is not None:
+        scores = target.scores(problem.y, regression.held_out_eta, problem.weights)
+        scalars |= {
+            f"{key}_min": kind(settings[curve.best]),
+            f"{key}_1se": kind(settings[curve.within_one_se]),
+        }
+        scalars |= {"n_folds": len(plan.folds.held_out) if plan.folds else len(problem.rows)}
+        scalars |= {f"cv_{name}": value for name, value in scores.items()} | {
+            "cv_se": curve.standard_errors[chosen]
+        }
+    if splits := regression.splits:
+        scalars |= {"n_splits": options.splits, "most_selected": splits.most}
+        if splits.p_values is not None:
+            scalars |= {
+                "alpha": options.alpha,
+                "n_rejected": np.count_nonzero(splits.p_values <= options.alpha),
+            }
+    return scalars

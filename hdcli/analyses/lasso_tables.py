@@ -1,0 +1,88 @@
+"""The tables of `hd lasso`."""
+
+from typing import Any
+
+import numpy as np
+
+from hdcli.analyses.lasso_model import Predictor
+from hdcli.analyses.lasso_target import Target
+from hdcli.core.arrays import Floats, Ints
+from hdcli.core.lasso.fitting import Plan, Regression
+from hdcli.core.lasso.problem import Models
+from hdcli.core.lasso.splitting import Splits
+from hdcli.options.lasso import LassoOptions
+from hdcli.tables.matrix import Matrix
+from hdcli.tables.table import Patched, Table
+
+
+def _terms(matrix: Matrix, predictor: Predictor, models: Models) -> tuple[Ints, Ints, dict[str, Any]]:
+    """A row for each unpenalised and each non-zero coefficient: its model, its feature (or -1), and its cells."""
+    values = np.concatenate([models.fixed, models.slopes], axis=2)
+    n_fixed = models.fixed.shape[2]
+    step, output, term = np.nonzero((values != 0) | (np.arange(values.shape[2]) < n_fixed))
+    names = np.concatenate([np.array(predictor.fixed_names, dtype=object), matrix.features[models.features]])
+    columns = {"feature": names[term], "coefficient": values[step, output, term] + 0.0}
+    if values.shape[1] > 1:
+        columns["class"] = np.array(predictor.target.classes, dtype=object)[output]
+    return step, np.concatenate([np.full(n_fixed, -1), models.features])[term], columns
+
+
+def coefficients(matrix: Matrix, predictor: Predictor, regression: Regression, alpha: float | None) -> Table:
+    _, features, columns = _terms(matrix, predictor, regression.model)
+    table = Table.of(columns)
+    return table.with_columns(_evidence(regression.splits, features, alpha)) if regression.splits else table
+
+
+def _evidence(splits: Splits, features: Ints, alpha: float | None) -> dict[str, Any]:
+    untested = features < 0
+    columns: dict[str, Any] = {"frequency": np.where(untested, np.nan, splits.frequencies[features])}
+    if splits.p_values is not None:
+        p_values = np.where(untested, np.nan, splits.p_values[features])
+        columns |= {"p_adjusted": p_values, "reject": Patched(p_values <= alpha, np.flatnonzero(untested))}
+    return columns
+
+
+def selection(matrix: Matrix, splits: Splits, alpha: float | None) -> Table:
+    return Table.of({"feature": matrix.features, **_evidence(splits, np.arange(matrix.shape[1]), alpha)})
+
+
+def _settings(regression: Regression, plan: Plan, candidates: Ints) -> dict[str, Any]:
+    settings = regression.settings[candidates]
+    if plan.method.best_subset:
+        return {"size": settings.astype(int)}
+    return {"lambda": settings} | (
+        {} if regression.gammas is None else {"gamma": regression.gammas[candidates]}
+    )
+
+
+def curve(regression: Regression, plan: Plan) -> Table:
+    assert regression.curve
+    return Table.of(_settings(regression, plan, np.arange(len(regression.sizes)))).with_columns(
+        {
+            "error": regression.curve.errors,
+            "se": regression.curve.standard_errors,
+            "n_nonzero": regression.sizes,
+        }
+    )
+
+
+def path(matrix: Matrix, predictor: Predictor, regression: Regression, plan: Plan) -> Table:
+    parts, first = [], 0
+    for models in regression.path():
+        step, _, columns = _terms(matrix, predictor, models)
+        parts.append(_settings(regression, plan, first + step) | columns)
+        first += len(models)
+    return Table.of({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+
+def predictions(
+    matrix: Matrix, target: Target, eta: Floats, regression: Regression, plan: Plan, options: LassoOptions
+) -> Table:
+    table = matrix.sample_table().with_columns(target.prediction_columns(eta))
+    if plan.folds and not options.fold_column:
+        of_row = plan.folds.of_row
+        numbers = Patched(of_row + (not plan.folds.forward), np.flatnonzero(of_row < plan.folds.forward))
+        table = table.with_columns({"cv_fold": numbers})
+    if regression.held_out_eta is not None:
+        table = table.with_columns(target.prediction_columns(regression.held_out_eta, "cv_"))
+    return table

@@ -1,0 +1,26 @@
+from typing import TYPE_CHECKING
+
+from hdcli.cli.command import File, command
+from hdcli.options.lasso import LassoOptions
+from hdcli.options.reading import MatrixOptions
+
+if TYPE_CHECKING:
+    from hdcli.analyses.result import Result
+    from hdcli.core.workers import Workers
+
+
+@command(
+    examples=[
+        "hd lasso sample_data/khan.csv --target g0001 --plot lasso.png",
+        "hd lasso sample_data/khan.csv --target tumor --save-model tumor.hdm",
+        "hd lasso sample_data/hitters.csv --target Salary --missing drop-rows --keep Division --p-values",
+    ]
+)
+def lasso(file: File, options: LassoOptions, reading: MatrixOptions, workers: "Workers") -> "Result":
+    """Predict a column from few of many features: lasso, elastic net, ridge.
+
+    Writes the non-zero coefficients; --out-dir adds the cross-validation curve, the path and the predictions.
+    """
+    from hdcli.analyses.lasso import lasso
+
+    return lasso(file, options, reading, workers)

@@ -1,0 +1,175 @@
+"""A whole regression: the candidates, the choice among them, and the one fit to report."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hdcli.core.arrays import Floats, Ints
+from hdcli.core.blocks import spans
+from hdcli.core.lasso import ridge
+from hdcli.core.lasso.design import Path
+from hdcli.core.lasso.fitters import FINAL_TOLERANCE, Fits, Fitter, Method, PathFitter, RidgeFitter, fitter
+from hdcli.core.lasso.folds import Folds
+from hdcli.core.lasso.path import PATH_TOLERANCE, SMALLEST_RATIO
+from hdcli.core.lasso.problem import Models, Problem
+from hdcli.core.lasso.splitting import Splits, Splitting, split_repeatedly
+from hdcli.core.lasso.subset import exhaustive_size
+from hdcli.core.lasso.trainer import SMALL_CELLS, Trainer
+from hdcli.core.lasso.validation import Curve, Validation, cross_validate, leave_one_out, locate
+from hdcli.core.workers import Workers
+
+
+class NothingToFit(ValueError):
+    """No feature could enter the model at any penalty."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Plan:
+    """The setting comes from the first of `setting`, `budget` and `folds` that is given, else by leave-one-out."""
+
+    method: Method
+    setting: float | None = None  # lambda, or the size of the subset
+    budget: float | None = None  # the penalised coefficients' L1 norm
+    folds: Folds | None = None
+    one_se: bool = True
+    splitting: Splitting | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Regression:
+    """The arrays have an entry for each candidate, from the simplest model to the most complex."""
+
+    settings: Floats
+    gammas: Floats | None
+    sizes: Ints
+    curve: Curve | None
+    chosen: int
+    largest: float  # the first of the usual settings
+    model: Models
+    held_out_eta: Floats | None  # (K, n) of the chosen candidate
+    violation: float  # of the reported fit
+    path_violation: float  # the largest in any other
+    is_saturated: bool  # the last candidate
+    l1_norm: float  # of the reported fit's penalised coefficients, on the scale of the penalty
+    exhaustive_size: int  # up to which a best subset is certain
+    splits: Splits | None
+    stages: list[Fits]
+
+    def path(self) -> Iterator[Models]:
+        """Every candidate's coefficients, a few at a time."""
+        for stage in self.stages:
+            yield from map(stage.models, spans(len(stage.sizes), 25))
+
+
+def regress(problem: Problem, plan: Plan, workers: Workers) -> Regression:
+    n, p = problem.source.shape
+    is_small = n * p <= SMALL_CELLS
+    # Small problems can afford far more digits than are promised.
+    tolerance = 1e-5 if is_small else PATH_TOLERANCE / 2
+    folds = plan.folds
+    parts = [folds.test_rows(fold) for fold in folds.held_out] if folds and not folds.forward else None
+    if is_small:  # their time goes to the interpreter, which threads would only contend for
+        workers = replace(workers, threads=1)
+    trainer = Trainer(problem, workers, parts)
+    whole = _whole_fitter(trainer, plan.method, workers)
+    grid = whole.grid()
+    if not len(grid) and plan.setting is None:
+        raise NothingToFit
+    validation: Validation | None = None
+    if plan.setting is not None or plan.budget is not None:
+        settings = _down_to(whole, grid, plan)
+        stages = [whole.fit(settings, tolerance)]
+    else:
+        if folds:
+            validation = cross_validate(trainer, whole, grid, folds, tolerance, workers)
+        else:
+            assert isinstance(whole, RidgeFitter)
+            validation = leave_one_out(trainer, whole, grid)
+        settings, stages = validation.settings, validation.stages
+    splits = split_repeatedly(trainer, plan.splitting, tolerance, workers) if plan.splitting else None
+    gammas = np.tile(plan.method.gammas, len(settings)) if plan.method.gammas else None
+    each = len(plan.method.gammas) or 1
+    curve = validation.curve if validation else None
+    chosen = each * len(settings) - 1 if curve is None else curve.within_one_se if plan.one_se else curve.best
+    held_out_eta = validation.predict(chosen) if validation else None
+    stage, step = locate([len(stage.path.violations) for stage in stages], chosen // each)
+    trainer.release()
+    start = stages[stage].path.take(slice(step, step + 1))
+    final = whole.finish(settings[chosen // each], None if gammas is None else gammas[chosen], start)
+    sizes = np.concatenate([stage.sizes for stage in stages])
+    sizes[chosen] = final.sizes[0]
+    return Regression(
+        settings=np.repeat(settings, each),
+        gammas=gammas,
+        sizes=sizes,
+        curve=curve,
+        chosen=chosen,
+        largest=float(grid[0]) if len(grid) else 0.0,
+        model=final.models(slice(1)),
+        held_out_eta=held_out_eta,
+        violation=float(final.violations[0]),
+        path_violation=max(validation.violation if validation else 0, *(s.violations.max() for s in stages)),
+        is_saturated=stages[-1].is_saturated,
+        l1_norm=_l1_norm(whole, final.path),
+        exhaustive_size=exhaustive_size(len(whole.training.penalised)),
+        splits=splits,
+        stages=stages,
+    )
+
+
+def _whole_fitter(trainer: Trainer, method: Method, workers: Workers) -> Fitter:
+    problem, training = trainer.problem, trainer.training(trainer.problem.rows)
+    if problem.l1_ratio == 0 or method.adaptive:
+        workers.require(workers.threads * ridge.working_bytes(training), "Ridge regression's Gram matrix")
+    if problem.l1_ratio == 0 and (problem.is_gaussian or training.n_rows <= len(training.ids)):
+        training = training.exact()  # its components also give the reported fit
+    return fitter(problem, training, method)
+
+
+def _down_to(whole: Fitter, grid: Floats, plan: Plan) -> Floats:
+    """The settings that lead to the one asked for."""
+    if plan.setting is None:
+        assert isinstance(whole, PathFitter) and plan.budget is not None
+        grid = _extended(grid)
+        return np.append(grid[grid > (last := _lambda_of_budget(whole, grid, plan.budget))], last)
+    if plan.method.best_subset:
+        return np.arange(min(plan.setting, len(whole.training.penalised)) + 1.0)
+    grid = _extended(grid)
+    return np.append(grid[grid > plan.setting], plan.setting)
+
+
+def _extended(grid: Floats) -> Floats:
+    if not len(grid):
+        return grid
+    more = grid[-1] * 0.8 ** np.arange(1, 50)
+    return np.concatenate(
+        [grid, more[more > SMALLEST_RATIO * grid[0]], [min(SMALLEST_RATIO * grid[0], 0.8 * grid[-1])]]
+    )
+
+
+def _l1_norm(whole: Fitter, path: Path) -> float:
+    return float(
+        (np.abs(path.coefficients[-1]) @ (whole.training.factors * whole.training.norm)[path.ids]).sum()
+    )
+
+
+def _lambda_of_budget(whole: PathFitter, grid: Floats, budget: float) -> float:
+    """The norm grows as lambda falls. If it never reaches the budget, the answer is the least penalty."""
+    from scipy.optimize import brentq
+
+    tracer = PathFitter(whole.problem, whole.training, whole.method).tracer
+
+    def excess(penalty: float, tolerance: float = FINAL_TOLERANCE) -> float:
+        return _l1_norm(whole, tracer.follow(np.array([penalty]), tolerance)) - budget
+
+    if budget == 0:
+        return float(grid[0])
+    if whole.problem.is_gaussian and whole.training.n_rows > len(whole.training.ids):
+        grid = np.append(grid, 0.0)
+    for step in range(4, len(grid) + 3, 4):
+        lower = float(grid[min(step, len(grid) - 1)])
+        if excess(lower, PATH_TOLERANCE / 10) >= 0 and excess(lower) >= 0:
+            upper = next(each for each in [*grid[grid > lower][::-4], 2 * grid[0]] if excess(each) <= 0)
+            return float(brentq(excess, lower, upper, xtol=1e-12 * upper, rtol=1e-11))
+    return float(grid[-1])

@@ -1,0 +1,40 @@
+"""The relaxed lasso: each solution blended with the unpenalised fit of its own non-zero coefficients."""
+
+import numpy as np
+
+from hdcli.core.arrays import Floats
+from hdcli.core.lasso.design import Path, Training
+from hdcli.core.lasso.solver import Solver
+
+GAMMAS = (1.0, 0.75, 0.5, 0.25, 0.0)
+
+# Separable classes have no maximum-likelihood fit, so outside least squares the refit keeps this much ridge.
+_RIDGE = 1e-6
+
+
+def relaxed(training: Training, path: Path, lambdas: Floats, gammas: Floats, tolerance: float) -> Path:
+    """For each lambda and then each gamma, gamma * lasso + (1 - gamma) * refit.
+
+    A solution that leaves fewer than two degrees of freedom is not refitted.
+    """
+    solver, ids = Solver(training), np.union1d(training.free, path.ids)
+    solver.focus(ids)
+    lasso = np.zeros((len(lambdas), len(ids), len(training.y)))
+    lasso[:, np.searchsorted(ids, path.ids)] = path.coefficients.transpose(0, 2, 1)
+    ridge = 0.0 if training.family.name == "gaussian" else _RIDGE * training.null_curvature
+    refits, violations = lasso.copy(), path.violations.copy()
+    last, last_barred = np.zeros(lasso.shape[1:]), None
+    for step, (b, penalty) in enumerate(zip(lasso, lambdas, strict=True)):
+        barred = (b == 0) & (training.factors[ids] > 0)[:, None]
+        if (~barred).sum(axis=0).max() > training.n_rows - 2 or penalty == 0:
+            continue
+        if last_barred is None or (barred != last_barred).any():
+            solver.restart(np.where(barred, 0.0, np.where(last == 0, b, last)).ravel())
+            reference = penalty * training.l1_ratio
+            worst = solver.solve(0.0, ridge, tolerance * reference, np.flatnonzero(barred))
+            violations[step] = max(violations[step], worst / reference)
+            last, last_barred = solver.point.b.reshape(b.shape), barred
+        refits[step] = last
+    blends = refits[:, None] + gammas[:, None, None] * (lasso - refits)[:, None]
+    coefficients = blends.reshape(-1, *lasso.shape[1:]).transpose(0, 2, 1)
+    return Path(ids=ids, coefficients=coefficients, violations=np.repeat(violations, len(gammas)))

@@ -1,0 +1,135 @@
+"""P-values by multiple sample splitting with the median rule (Meinshausen, Meier and Buehlmann, 2009)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdcli.core.arrays import Floats, Ints
+from hdcli.core.lasso.families import Family
+from hdcli.core.lasso.fitters import adapted
+from hdcli.core.lasso.folds import grouped, shuffled
+from hdcli.core.lasso.path import Tracer
+from hdcli.core.lasso.problem import Problem
+from hdcli.core.lasso.trainer import Trainer
+from hdcli.core.tails import student_p
+from hdcli.core.workers import Workers
+
+_STEPS = 0.9 ** np.arange(1, 45)
+_SPLIT_STREAM = 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Splitting:
+    count: int
+    seed: int
+    strata: Ints  # of the rows that count
+    groups: Ints | None = None  # likewise; a group stays in one half
+    test: bool = True  # or only count the selections
+    adaptive: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Splits:
+    frequencies: Floats  # (p,) the share of splits that selected each feature
+    p_values: Floats | None  # (p,) adjusted for the family-wise error
+    most: int  # features that a split may select
+    n_untestable: int  # splits whose second half had no unique fit
+
+
+def most_selected(problem: Problem) -> int:
+    """A third of the second half. Wald tests of a logistic fit need some five rows of each class a feature."""
+    rows = problem.rows
+    if problem.family.name == "binomial":
+        positives = int(problem.y[0, rows].sum())
+        return max(1, min(positives, len(rows) - positives) // 10)
+    return max(1, len(rows) // 6)
+
+
+def split_repeatedly(trainer: Trainer, splitting: Splitting, tolerance: float, workers: Workers) -> Splits:
+    p = trainer.problem.source.shape[1]
+    results = list(
+        workers.distribute(
+            _split, range(splitting.count), trainer, splitting, tolerance, label="Splitting the sample"
+        )
+    )
+    counts = np.bincount(np.concatenate([selected for selected, _ in results]), minlength=p)
+    seen = np.flatnonzero(counts)
+    table = np.ones((splitting.count, len(seen)))
+    for row, (selected, p_values) in zip(table, results, strict=True):
+        row[np.searchsorted(seen, selected)] = 1.0 if p_values is None else p_values
+    adjusted = np.ones(p)
+    adjusted[seen] = np.minimum(1.0, 2 * np.sort(table, axis=0)[(splitting.count - 1) // 2])
+    return Splits(
+        frequencies=counts / splitting.count,
+        p_values=adjusted if splitting.test else None,
+        most=most_selected(trainer.problem),
+        n_untestable=sum(p_values is None for _, p_values in results) if splitting.test else 0,
+    )
+
+
+def _split(
+    number: int, trainer: Trainer, splitting: Splitting, tolerance: float
+) -> tuple[Ints, Floats | None]:
+    """The features selected on one half, and their Bonferroni p-values on the other."""
+    problem, draw = trainer.problem, (splitting.strata, 2, splitting.seed, _SPLIT_STREAM, number)
+    half = shuffled(*draw) if splitting.groups is None else grouped(splitting.groups, *draw)
+    first, second = problem.rows[half == 1], problem.rows[half == 0]
+    means = problem.y @ problem.weights_on(first)
+    if not problem.is_gaussian and (
+        means.min() <= 0 or (problem.family.has_classes and means.max() > 1 - 1e-12)
+    ):
+        return np.empty(0, dtype=int), None
+    training = trainer.training(first)
+    tracer = Tracer(adapted(training) if splitting.adaptive else training)
+    if not tracer.lambda_max:
+        return np.empty(0, dtype=int), np.empty(0)
+    path = tracer.follow(tracer.lambda_max * _STEPS, tolerance, most_selected(problem))
+    selected = training.models(path).take(slice(-1, None)).features
+    if not splitting.test:
+        return selected, None
+    p_values = _wald_p_values(problem, second, selected)
+    return selected, None if p_values is None else np.minimum(1.0, len(selected) * p_values)
+
+
+def _wald_p_values(problem: Problem, rows: Ints, features: Ints) -> Floats | None:
+    """Two-sided t-tests in the unpenalised fit. Counts and classes may be overdispersed, never underdispersed."""
+    if not len(features):
+        return np.empty(0)
+    weights, y = problem.weights_on(rows)[rows], problem.y[:, rows]
+    fixed = np.column_stack([np.ones(len(rows)), _standard(problem.covariates[rows])])
+    basis, sizes, _ = np.linalg.svd(fixed, full_matrices=False)  # a rare level may be absent from this half
+    x = np.column_stack([basis[:, sizes > 1e-8 * sizes[0]], _standard(problem.source.read(rows, features))])
+    df = len(rows) - x.shape[1]
+    y = y - y @ weights if problem.is_gaussian else y
+    fit = _unpenalised(problem.family, x, y, weights) if df > 0 else None
+    if fit is None:
+        return None
+    b, variances, pearson = fit
+    dispersion = max(pearson / df, 1e-300 if problem.is_gaussian else 1 / len(rows))
+    return student_p((b / np.sqrt(variances) / np.sqrt(dispersion))[-len(features) :], df).values
+
+
+def _standard(values: Floats) -> Floats:
+    values = values - values[:1]
+    values -= values.mean(axis=0)
+    return values / np.where(values.any(axis=0), np.linalg.norm(values, axis=0), 1.0)
+
+
+def _unpenalised(
+    family: Family, x: Floats, y: Floats, weights: Floats
+) -> tuple[Floats, Floats, float] | None:
+    """The coefficients, their variances at unit dispersion, and Pearson's statistic; None if there is no one fit."""
+    start = (y + 0.5) / 2 if family.has_classes else y if family.name == "gaussian" else y + 0.1
+    eta = family.link(start)
+    for _ in range(25):
+        mean = family.mean(eta)
+        variance = np.maximum(family.curvature(mean, np.ones(len(x))).diagonal[0], 1e-30)
+        weighted = x * np.sqrt(weights * variance)[:, None]
+        values, vectors = np.linalg.eigh(weighted.T @ weighted)
+        if not values[0] > 1e-12 * values[-1]:
+            return None
+        b = vectors @ ((weights * (variance * eta[0] + (y - mean)[0])) @ x @ vectors / values)
+        before, eta = eta, (x @ b)[None]
+        if family.name == "gaussian" or np.abs(eta - before).max() < 1e-7:
+            return b, vectors**2 @ (1 / values), float((y - family.mean(eta))[0] ** 2 @ (weights / variance))
+    return None
