@@ -1,11 +1,13 @@
 """A label column as the groups that a test compares, or as the strata within which it compares them."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 
-from hdcli.core.arrays import Ints, Texts
+from hdcli.core.arrays import Ints
 from hdcli.errors import InputError, counted, listed, quoted
 from hdcli.tables.matrix import Matrix
 
@@ -22,14 +24,29 @@ class Groups:
     def rows(self, group: int) -> Ints:
         return np.flatnonzero(self.codes == group)
 
+    @property
+    def notices(self) -> list[str]:
+        """Names that are probably one group, typed in several ways."""
+        spellings = defaultdict(list)
+        for name in self.names:
+            spellings[normalize("NFKC", name).casefold().replace(" ", "").rstrip(".")].append(name)
+        return [
+            f"{listed(alike)} count as different groups; if they are one, spell them alike"
+            for alike in spellings.values()
+            if len(alike) > 1
+        ]
+
 
 def levels(matrix: Matrix, column: str) -> Groups:
     """A column's different texts: numbers by value, then words alphabetically in any letter case.
 
     The order of the rows has no say, so sorting a file never flips the sign of an effect.
     """
-    cells = matrix.label(column)
-    return _coded(cells, sorted(set(cells.tolist()), key=_rank))
+    cells = matrix.label(column).tolist()
+    composed = {cell: normalize("NFC", cell) for cell in set(cells)}  # macOS writes accents apart
+    names = sorted(set(composed.values()), key=_rank)
+    position = {name: code for code, name in enumerate(names)}
+    return Groups(tuple(names), np.array([position[composed[cell]] for cell in cells]))
 
 
 def groups_of(matrix: Matrix, column: str, *, reference: str | None = None, min_rows: int = 2) -> Groups:
@@ -49,14 +66,16 @@ def groups_of(matrix: Matrix, column: str, *, reference: str | None = None, min_
         raise InputError(
             f"{place}: group {quoted(name)} has {counted(groups.sizes[small[0]], 'row')}, but each needs at "
             f"least {min_rows}; leave it out with --where {quoted(f'{column}!={name}')}"
+            + "".join(f"\n{notice}" for notice in groups.notices[:1])
         )
     if reference is None:
         return groups
-    if reference not in groups.names:
+    if (reference := normalize("NFC", reference)) not in groups.names:
         raise InputError(
             f"{place} has no group {quoted(reference)} for --reference; its groups are {listed(groups.names, 8)}"
         )
-    return _coded(matrix.label(column), sorted(groups.names, key=lambda name: name != reference))
+    order = np.argsort([name != reference for name in groups.names], kind="stable")
+    return Groups(tuple(groups.names[each] for each in order), np.argsort(order)[groups.codes])
 
 
 def _rank(name: str) -> tuple[float, str, str]:
@@ -65,8 +84,3 @@ def _rank(name: str) -> tuple[float, str, str]:
     except ValueError:
         value = math.nan
     return math.inf if math.isnan(value) else value, name.casefold(), name
-
-
-def _coded(cells: Texts, names: list[str]) -> Groups:
-    position = {name: code for code, name in enumerate(names)}
-    return Groups(tuple(names), np.array([position[cell] for cell in cells.tolist()]))

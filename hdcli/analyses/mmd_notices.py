@@ -16,6 +16,7 @@ from hdcli.errors import counted, quoted
 from hdcli.options.mmd_test import MmdTestOptions
 from hdcli.tables.matrix import Matrix
 
+_SPREAD_RATIO = 20
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -31,6 +32,8 @@ def design_notices(
             yield from serial_dependence(replace(matrix.take_rows(rows), name=quoted(name)))
     if options.null == "hoeffding" and (options.scale or len(comparisons[0].features) < matrix.shape[1]):
         yield "Scaling or choosing features fits the kernel to the data, which Hoeffding's bound does not cover"
+    if not options.scale:
+        yield from _unequal_spreads(matrix, comparisons[0])
     if options.group is None:
         yield from _overlap(matrix, comparisons[0], options, workers)
 
@@ -64,6 +67,19 @@ def outcome_notices(
         yield (
             f"The strata have different shares of {comparison.title}. The p-value allows for that, but mmd2, "
             "the witness and the features include the differences between strata"
+        )
+
+
+def _unequal_spreads(matrix: Matrix, comparison: Comparison) -> Iterator[str]:
+    pooled = comparison.moments[0].merged(comparison.moments[1])
+    spreads = np.sqrt(pooled.variance())
+    varying = np.sort(spreads[~pooled.constant])
+    ratio = varying[-1] / varying[(len(varying) - 1) // 2] if len(varying) else 1
+    if ratio > _SPREAD_RATIO:
+        widest = quoted(matrix.features[comparison.features[spreads.argmax()]])
+        yield (
+            f"Feature {widest} has at least {ratio:,.0f} times the spread of half the features, which "
+            "therefore hardly count; --scale weighs all alike"
         )
 
 

@@ -63,7 +63,7 @@ def mmd_test(
         outcomes=[two_sample_test(each.samples, method, workers) for each in compared],
     )
     test = _test_table(details)
-    notices = [*dataset.notices, *design_notices(dataset.matrix, compared, options, workers)]
+    notices = [*dataset.notices, *groups.notices, *design_notices(dataset.matrix, compared, options, workers)]
     for comparison, outcome in zip(compared, details.outcomes, strict=True):
         notices += outcome_notices(comparison, outcome, options, len(compared))
     return Result(

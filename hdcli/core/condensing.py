@@ -1,6 +1,9 @@
 """A matrix of any size, reduced to what a figure can show."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.blocks import Source, long_side_blocks
@@ -17,7 +20,7 @@ def slots(order: Ints, most: int) -> Ints:
 def slot_means(source: Source, row_slots: Ints, column_slots: Ints, workers: Workers) -> Floats:
     """The mean of the observed cells in each pair of slots; NaN where there are none."""
 
-    def add_up(where: tuple[slice, slice]) -> tuple[tuple[Ints, ...], Floats, Floats]:
+    def add_up(where: tuple[slice, slice]) -> tuple[tuple[Ints, ...], NDArray[Any], NDArray[Any]]:
         block = source.read(*where)
         rows, row_codes = np.unique(row_slots[where[0]], return_inverse=True)
         columns, column_codes = np.unique(column_slots[where[1]], return_inverse=True)

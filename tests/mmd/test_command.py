@@ -135,6 +135,7 @@ def test_a_missing_cell_names_its_file_and_is_dropped_from_both(hd):
         ([0, 1, 2], [0, 1, 2], "--bandwidth 1", "falls below 0"),
         ([5, 5, 5], [5, 5], "", "are the same, so p = 1"),
         ([0, 3, 2], [5, 7, 6], "--bandwidth 1e-100", "far from the median distance"),
+        ([[0, 900], [1, 0]], [[1, 500], [0, 200]], "", "--scale weighs all alike"),
         (range(40), [4, 30, 9], "", "resembles the one before"),
     ],
 )

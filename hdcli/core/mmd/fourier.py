@@ -4,6 +4,7 @@ The frequencies are drawn without regard to the labels. They define a kernel in 
 permutation test is exact and whose MMD^2 is unbiased for that of the kernel asked for.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from hdcli.core.arrays import Floats, random_stream
 from hdcli.core.blocks import Source, spans
-from hdcli.core.distances import TILE_ROWS, feature_spans
+from hdcli.core.distances import TILE_ROWS
 from hdcli.core.mmd.bins import Bins
 from hdcli.core.mmd.kernels import Kernel
 from hdcli.core.workers import Workers
@@ -30,7 +31,8 @@ class FourierKernel:
     points: Source  # centred, in the order of the bins
     bins: Bins
     unit: float  # the median distance
-    frequencies: Floats  # (p, count)
+    radii: Floats  # (count,) frequency k is radii_k times a standard normal vector
+    seed: int
     weights: Floats  # (2 count,): for the cosine of each frequency, then for its sine
     offset: float
 
@@ -38,16 +40,14 @@ class FourierKernel:
     def draw(
         points: Source, bins: Bins, kernel: Kernel, unit: float, count: int, seed: int
     ) -> "FourierKernel":
-        rng = random_stream(seed, _STREAM)
-        radii, weights = kernel.spectrum(count, rng)
-        frequencies = rng.standard_normal((points.shape[1], count), dtype=np.float32)
-        frequencies *= radii
+        radii, weights = kernel.spectrum(count, random_stream(seed, _STREAM))
         weights = weights if kernel.has_bandwidth else unit * weights
         return FourierKernel(
             points=points,
             bins=bins,
             unit=unit,
-            frequencies=frequencies,
+            radii=radii.astype(np.float32),
+            seed=seed,
             weights=np.tile(weights, 2),
             offset=0.0 if kernel.has_bandwidth else weights.sum(),
         )
@@ -55,7 +55,9 @@ class FourierKernel:
     def bin_sums(self, bandwidths: Floats, workers: Workers) -> Floats:
         """As `TiledKernel.bin_sums`."""
         sizes = self.bins.sizes
-        totals = np.zeros((len(bandwidths), len(sizes), len(self.weights)))
+        shape = len(bandwidths), len(sizes), len(self.weights)
+        workers.require(8 * math.prod(shape), f"--frequencies {len(self.radii)}")
+        totals = np.zeros(shape)
         parts = workers.distribute(
             _feature_sums, self._pieces, self, bandwidths, label="Summing random features"
         )
@@ -79,11 +81,7 @@ class FourierKernel:
 
     def strips(self, rows: slice, bandwidths: list[float]) -> Iterator[tuple[slice, int, Floats]]:
         """Positions, the number of a bandwidth, and the features there, which the next step overwrites."""
-        count = self.frequencies.shape[1]
-        projections = np.zeros((rows.stop - rows.start, count), dtype=np.float32)
-        for columns in feature_spans(self.points):
-            block = np.clip(self.points.read(rows, columns) / self.unit, -_FARTHEST, _FARTHEST)
-            projections += block.astype(np.float32) @ self.frequencies[columns]
+        projections, count = self._projections(rows), len(self.radii)
         for strip in spans(len(projections), _STRIP_CELLS // count):
             angles = np.empty_like(projections[strip])
             features = np.empty((len(angles), 2 * count), dtype=np.float32)
@@ -93,9 +91,23 @@ class FourierKernel:
                 np.sin(angles, out=features[:, count:])
                 yield slice(rows.start + strip.start, rows.start + strip.stop), number, features
 
+    def _projections(self, rows: slice) -> Floats:
+        """The normal vectors are drawn anew for each piece: with many features they would outweigh the data."""
+        projections = np.zeros((rows.stop - rows.start, len(self.radii)), dtype=np.float32)
+        for columns in spans(self.points.shape[1], self._step):
+            block = np.clip(self.points.read(rows, columns) / self.unit, -_FARTHEST, _FARTHEST)
+            rng = random_stream(self.seed, _STREAM, columns.start)
+            normals = rng.standard_normal((block.shape[1], len(self.radii)), dtype=np.float32)
+            projections += block.astype(np.float32) @ normals
+        return projections * self.radii
+
+    @property
+    def _step(self) -> int:
+        return min(TILE_ROWS, _PIECE_CELLS // len(self.radii))
+
     @property
     def _pieces(self) -> list[slice]:
-        return spans(self.points.shape[0], min(TILE_ROWS, _PIECE_CELLS // self.frequencies.shape[1]))
+        return spans(self.points.shape[0], self._step)
 
     @property
     def _diagonal(self) -> float:

@@ -1,7 +1,9 @@
 """Exact sums of the kernel, from one tile of the upper triangle at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +12,13 @@ from hdcli.core.blocks import spans
 from hdcli.core.distances import Distances, Tile, upper_tiles
 from hdcli.core.mmd.bins import Bins
 from hdcli.core.mmd.kernels import Kernel
-from hdcli.core.workers import Workers
+from hdcli.core.workers import R, Workers
 
 # A strip and its kernel values stay in cache through all bandwidths.
-_STRIP_BYTES = 2**18
+_STRIP_BYTES = 2**19
+# A task is several tiles when there are many, as a cluster spends milliseconds on each task.
+_FEWEST_TASKS = 64
+_MOST_TILES_IN_TASK = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +33,9 @@ class TiledKernel:
         """(bandwidth, bin, bin): the sum over all ordered pairs of different rows in the two bins."""
         n_bins = len(self.bins.labels)
         sums = np.zeros((len(bandwidths), n_bins, n_bins))
-        tiles = upper_tiles(self.distances.n_rows)
-        parts = workers.distribute(_tile_bin_sums, tiles, self, bandwidths, label="Summing the kernel")
-        for (rows, columns), part in zip(tiles, parts, strict=True):
+        for (rows, columns), part in self._each_tile(
+            workers, "Summing the kernel", _tile_bin_sums, bandwidths
+        ):
             sums[:, self.bins.covering(rows), self.bins.covering(columns)] += part
         for upper in sums:
             upper += upper.T.copy()
@@ -39,9 +44,8 @@ class TiledKernel:
     def times(self, weights: Floats, bandwidth: float, workers: Workers) -> Floats:
         """The product with an (n, k) matrix."""
         result = np.zeros(weights.shape)
-        tiles = upper_tiles(self.distances.n_rows)
-        parts = workers.distribute(_tile_products, tiles, self, weights, bandwidth, label="Scoring samples")
-        for (rows, columns), (for_rows, for_columns) in zip(tiles, parts, strict=True):
+        parts = self._each_tile(workers, "Scoring samples", _tile_products, weights, bandwidth)
+        for (rows, columns), (for_rows, for_columns) in parts:
             result[rows] += for_rows
             result[columns] += for_columns
         return result
@@ -52,10 +56,24 @@ class TiledKernel:
         for strip in spans(len(squares), _STRIP_BYTES // squares[0].nbytes):
             if tile[0] == tile[1]:
                 argument = self.kernel.argument(squares[strip, strip.start :].copy())
-                np.copyto(argument, self.kernel.vanishes_at, where=np.tri(*argument.shape, dtype=bool))
+                np.copyto(argument, self.kernel.vanishes_at, where=np.tri(*argument.shape, dtype=np.bool_))
                 yield strip, strip.start, argument
             else:
                 yield strip, 0, self.kernel.argument(squares[strip])
+
+    def _each_tile(
+        self, workers: Workers, label: str, function: Callable[..., R], *shared: Any
+    ) -> Iterator[tuple[Tile, R]]:
+        tiles = upper_tiles(self.distances.n_rows)
+        tasks = [
+            tiles[span] for span in spans(len(tiles), min(len(tiles) // _FEWEST_TASKS, _MOST_TILES_IN_TASK))
+        ]
+        results = workers.distribute(_task, tasks, function, self, *shared, label=label)
+        return zip(tiles, chain.from_iterable(results), strict=True)
+
+
+def _task(tiles: list[Tile], function: Callable[..., R], *shared: Any) -> list[R]:
+    return [function(tile, *shared) for tile in tiles]
 
 
 @np.errstate(over="ignore")  # a kernel far beyond its bandwidth is 0

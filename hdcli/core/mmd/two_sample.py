@@ -124,10 +124,6 @@ def _kernel_matrix(
     """The cheapest form of the matrix, and the rounding error of MMD^2 from it for a kernel of size 1."""
     ordered = Subset(samples.source, rows=bins.order)
     if count := method.frequencies:
-        workers.require(
-            count * (4 * ordered.shape[1] + 16 * len(bandwidths) * min(len(bins.labels), 512)),
-            f"--frequencies {count}",
-        )
         points = Centred(ordered, pilot.center, np.float64)
         return FourierKernel.draw(
             points, bins, method.kernel, pilot.median, count, method.seed

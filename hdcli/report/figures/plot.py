@@ -199,7 +199,7 @@ def _scale(name: str, low: float, high: float) -> ScalarMappable:
 
 
 def _number_scale(colours: Colouring) -> ScalarMappable:
-    return _scale("viridis", np.nanmin(colours.values), np.nanmax(colours.values))
+    return _scale("viridis", float(np.nanmin(colours.values)), float(np.nanmax(colours.values)))
 
 
 def _rgba(colours: Colouring) -> Floats:

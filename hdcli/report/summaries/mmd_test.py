@@ -56,7 +56,7 @@ def _estimate(result: Result) -> dict[str, object]:
 
 def _method(details: MmdDetails, outcome: Outcome) -> dict[str, object]:
     options, method, alone = details.options, details.method, len(details.outcomes) == 1
-    kernel = [options.kernel]
+    kernel: list[str] = [options.kernel]
     if len(outcome.bandwidths) > 1:
         low, high = (number(each, 3) for each in outcome.bandwidths[[0, -1]])
         kernel.append(f"{len(outcome.bandwidths)} bandwidths" + (f" from {low} to {high}" if alone else ""))
