@@ -34,7 +34,7 @@ def matrix_notices(
     constant = moments.constant & (moments.count > 0)
     if constant.any():
         yield f"{counted(constant.sum(), 'constant feature')}: {listed(matrix.features[constant])}"
-    if not constant.all():
+    if not constant.all() and moments.squares.any():
         yield from _dominance(matrix, moments, workers)
     if reading.transform is None and _looks_like_counts(_glance(matrix.source)):
         yield "The values look like raw counts, in which the largest features dominate; see --transform logcpm"

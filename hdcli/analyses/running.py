@@ -6,11 +6,15 @@ from hdcli.core.workers import Tracker, Workers, untracked
 from hdcli.limits import usable_cpus, usable_memory
 from hdcli.options.running import RunOptions
 
+# Each thread holds about a quarter of this in blocks.
+_BYTES_PER_THREAD = 2**27
+
 
 def open_workers(options: RunOptions, track: Tracker | None = None) -> AbstractContextManager[Workers]:
+    memory = options.memory_bytes or usable_memory()
     local = Workers(
-        threads=options.threads or usable_cpus(),
-        memory=options.memory_bytes or usable_memory(),
+        threads=options.threads or min(usable_cpus(), max(2, memory // _BYTES_PER_THREAD)),
+        memory=memory,
         scratch=options.scratch,
         cluster=options.cluster,
         track=track or untracked,

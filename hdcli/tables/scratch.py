@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ T = TypeVar("T")
 
 # One more read costs as much as this many more bytes.
 _READ_BYTES = 2**14
+# Threads that make these at once spend their time handing over the interpreter lock.
+_many_small_reads = threading.Lock()
 
 
 class OpenFile:
@@ -78,8 +81,10 @@ class FileSource:
                 cells = self._rows(first, last)[as_slice(here - first), left:right]
             else:
                 cells = np.empty((len(here), right - left), self.dtype)
-                for line, row in zip(cells, here.tolist(), strict=True):
-                    self.file.read_into(line, self.offset + row * row_bytes + left * cells.itemsize)
+                offsets = self.offset + here * row_bytes + left * cells.itemsize
+                with _many_small_reads:
+                    for line, offset in zip(cells, offsets.tolist(), strict=True):
+                        self.file.read_into(line, offset)
             block[as_slice(group)] = cells[:, picked]
         return block
 

@@ -18,7 +18,7 @@ from hdcli.tables import arrow
 from hdcli.tables.cells import Spelling, as_numbers
 from hdcli.tables.grid import Batch, Grid, numbered, sample_rows
 from hdcli.tables.scratch import FileSource, OpenFile
-from hdcli.tables.store import fits_in_memory
+from hdcli.tables.store import fits_in_memory, in_bands
 
 # The columns that the numbers lack or do not give faithfully, by position.
 Originals = dict[int, arrow.Array]
@@ -171,16 +171,24 @@ def array_grid(
     n_read = rows_to_read(name, n, p, options)
     source: Source
     if path and isinstance(values, np.memmap):
-        by_columns = not values.flags.c_contiguous
-        source = FileSource(OpenFile(path), values.offset, (p, n) if by_columns else (n, p), values.dtype)
-        source = Transposed(source) if by_columns else source
+        source = _npy_source(values, path, (n, p), workers)
         source = source if n_read == n else Subset(source, rows=np.arange(n_read))
-        if fits_in_memory(n_read * p, workers) and not workers.cluster:
-            source = ArraySource(source.read())
     else:
         source = ArraySource(values.reshape(n, p)[:n_read].astype(np.float64, copy=False))
     pieces = ((rows, dict[int, Any]) for rows in spans(n_read, PIECE_ROWS))
     return typed_grid(name, numbered(p), source, np.arange(p), pieces, options, has_header=False)
+
+
+def _npy_source(mapped: Any, path: str, shape: tuple[int, int], workers: Workers) -> Source:
+    """A cluster's workers read the file itself."""
+    by_columns = not mapped.flags.c_contiguous
+    n, p = shape[::-1] if by_columns else shape
+    source: Source = FileSource(OpenFile(path), mapped.offset, (n, p), mapped.dtype)
+    if not workers.cluster and fits_in_memory(n * p, workers):
+        source = ArraySource(source.read())
+    elif not workers.cluster and p > n:
+        source = in_bands(source, path, workers)
+    return Transposed(source) if by_columns else source
 
 
 def frame_grid(frame: Any, name: str, options: TableOptions) -> Grid:

@@ -1,12 +1,15 @@
 """A table with typed columns: in Arrow, and from there in Parquet or Excel."""
 
 import math
+from itertools import chain
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hdcli.core.blocks import ALL, spans
+from hdcli.core.workers import Workers
 from hdcli.errors import InputError
 from hdcli.tables import arrow, vocabulary
 from hdcli.tables.cells import Spelling
@@ -16,15 +19,18 @@ from hdcli.tables.table import Block, Patched, Table
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 
 
-def to_arrow(table: Table, n_rows: int | None = None) -> Any:
-    """The table, or its first rows."""
-    rows = slice(0, min(table.n_rows, n_rows or table.n_rows))
-    arrays = _input_columns(table.input_rows, rows.stop) if table.input_rows else []
+def to_arrow(table: Table, rows: slice = ALL) -> Any:
+    """The table, or some of its rows."""
+    rows = slice(*rows.indices(table.n_rows)[:2])
+    n_rows = rows.stop - rows.start
+    arrays = (
+        [cells[rows] for cells in _input_columns(table.input_rows, rows.stop)] if table.input_rows else []
+    )
     for part in table.parts:
         if isinstance(part, Block):
             values = np.asfortranarray(part.source.read(rows)).ravel(order="F")
             cells = arrow.from_numpy(values, np.isnan(values) if np.isnan(values).any() else None)
-            arrays += [cells.slice(column * rows.stop, rows.stop) for column in range(len(part.names))]
+            arrays += [cells.slice(column * n_rows, n_rows) for column in range(len(part.names))]
         else:
             arrays.append(_column(part.cells, rows))
     return pa.Table.from_arrays(arrays, names=table.names)
@@ -34,7 +40,7 @@ def _column(cells: Patched, rows: slice) -> arrow.Array:
     values = cells.values[rows]
     missing = np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), dtype=bool)
     if cells.texts is None:
-        missing[cells.rows[cells.rows < rows.stop]] = True
+        missing[cells.rows[(cells.rows >= rows.start) & (cells.rows < rows.stop)] - rows.start] = True
     return arrow.from_numpy(values, missing)
 
 
@@ -46,9 +52,7 @@ def _input_columns(rows: Rows, n_rows: int) -> list[arrow.Array]:
         return [output_texts(batch, piece.grid, column) for column in rows.positions]
 
     pieces = rows.pieces[: max(1, int(np.searchsorted(rows.bounds, n_rows)))]
-    columns = [
-        pa.concat_arrays(parts)[:n_rows] for parts in zip(*rows.workers.map(columns_of, pieces), strict=True)
-    ]
+    columns = [pa.concat_arrays(parts) for parts in zip(*rows.workers.map(columns_of, pieces), strict=True)]
     if rows.grid.separator is None:
         return columns
     spelling = Spelling(".", rows.grid.spelling.na, rows.grid.spelling.not_na)
@@ -73,17 +77,28 @@ def _as_numbers(cells: arrow.Array, spelling: Spelling) -> arrow.Array:
     return numbers.cast(pa.int64()) if whole else numbers
 
 
-def write_parquet(table: Table, file: IO[bytes]) -> None:
-    from pyarrow.parquet import write_table
+def write_parquet(table: Table, file: IO[bytes], workers: Workers) -> None:
+    from pyarrow.parquet import ParquetWriter
 
-    columns = to_arrow(table)
+    if table.input_rows:  # a text column's type depends on all of its cells
+        workers.require(
+            32 * table.n_rows * len(table.names), "Writing this table as Parquet rather than text"
+        )
+    group_rows = (
+        table.n_rows if table.input_rows else min(2**20, workers.spare_memory // (32 * len(table.names)))
+    )
+    groups = (to_arrow(table, rows) for rows in spans(table.n_rows, group_rows) or [ALL])
+    first = next(groups)
     # Dictionaries and statistics cost time per column and gain nothing on floats.
-    is_text = [pa.types.is_string(kind) for kind in columns.schema.types]
-    texts = [name for name, text in zip(table.names, is_text, strict=True) if text]
-    write_table(columns, file, use_dictionary=texts, write_statistics=columns.num_columns < 1000)
+    texts = [field.name for field in first.schema if pa.types.is_string(field.type)]
+    with ParquetWriter(
+        file, first.schema, use_dictionary=texts, write_statistics=len(table.names) < 1000
+    ) as writer:
+        for group in chain([first], groups):
+            writer.write_table(group)
 
 
-def write_xlsx(table: Table, file: IO[bytes]) -> None:
+def write_xlsx(table: Table, file: IO[bytes], workers: Workers) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
@@ -92,6 +107,7 @@ def write_xlsx(table: Table, file: IO[bytes]) -> None:
         raise InputError(
             f"{table.n_rows:,} rows x {len(table.names):,} columns do not fit in an Excel sheet; write .csv or .parquet"
         )
+    workers.require(32 * table.n_rows * len(table.names), "Writing this table as .xlsx rather than text")
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet()
 

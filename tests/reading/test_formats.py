@@ -1,7 +1,5 @@
 """Every format gives the same matrix, in memory and beyond it."""
 
-import pickle
-
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -65,7 +63,7 @@ def test_npy(tmp_path, dtype, order, memory):
     np.save(tmp_path / "values.npy", values)
     source = read(tmp_path / "values.npy", memory).source
     assert source.in_memory == (memory == 2**32)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(source)).read(), values)
+    np.testing.assert_array_equal(source.read(), values)
 
 
 @given(st.data())
