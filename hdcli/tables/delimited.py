@@ -13,11 +13,12 @@ from hdcli.errors import InputError, counted
 from hdcli.options.reading import TableOptions
 from hdcli.tables import arrow
 from hdcli.tables.cells import Spelling
+from hdcli.tables.first_lines import is_comment
 from hdcli.tables.grid import Batch, Grid, sample_rows
-from hdcli.tables.layout import is_comment, preamble_end, settle_layout
+from hdcli.tables.layout import preamble_end, settle_layout
 from hdcli.tables.scratch import Shelf
 from hdcli.tables.streams import Chunk, count
-from hdcli.tables.tokens import QUOTE, SPACE, Tokens, lines, tokenise
+from hdcli.tables.tokens import QUOTE, Tokens, lines, tokenise
 
 _HEAD_LINES = 6
 
@@ -108,7 +109,7 @@ class TextGrid(Grid):
             row = int(wrong.argmax())
             advice = "is the file cut short? If the table ends above it, use --rows"
             if counts[row] > width:
-                advice = "quote any cell that holds the separator, or name the --sep"
+                advice = "quote any cell that holds the separator, or see --sep and --skip"
             raise InputError(
                 f"{batch.place(row)} has {counted(counts[row], 'field')}, expected {width:,}; {advice}"
             )
@@ -169,7 +170,7 @@ def _data_records(tokens: Tokens, width: int) -> Ints:
     starts, ends = tokens.bare(starts, ends)
     marks = tokens.codes.take(starts)
     marked = (marks == ord("#")) | (marks == ord("!"))
-    if not (marked | (starts == ends) | (marks < SPACE)).any():
+    if not (marked | (starts == ends)).any():
         return records
     filled = tokens.filled_counts()[records]
     keep = (filled > 0) | is_quoted if width == 1 else filled > 0
@@ -180,7 +181,7 @@ def _data_records(tokens: Tokens, width: int) -> Ints:
 
 def _checked_text(chunk: Chunk, name: str) -> Chunk:
     data = chunk.data
-    position, fault = data.find(b"\0"), "holds binary data, not a table"
+    position, fault = data.find(b"\0"), "holds binary data, not a table in a format that hd reads"
     if position < 0 and not data.isascii():
         try:
             data.decode()

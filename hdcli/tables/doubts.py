@@ -33,10 +33,12 @@ def missing_codes(grid: Grid, scanned: Scanned, options: MatrixOptions) -> Itera
 
 
 def summary_rows(matrix: Matrix) -> Ints:
-    """Rows near either end with an id such as Total or __no_feature."""
+    """Rows near either end with an id such as Total or __no_feature, and a last row that alone has no id."""
     n = matrix.shape[0]
     ends = sorted({*range(min(n, 10)), *range(max(0, n - 10), n)})
     rows = [row for row in ends if vocabulary.SUMMARY_ROW.fullmatch(matrix.ids[row])]
+    if n > 2 and not matrix.ids[-1] and all(matrix.ids[:-1]):
+        rows.append(n - 1)
     return np.array(rows if len(rows) < len(ends) else [], dtype=int)
 
 

@@ -1,8 +1,8 @@
-"""Settling a text table's layout from its first lines: separator, decimal mark, titles and header."""
+"""Settling a text table's layout from its first lines: titles, header, column names and decimal mark."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -10,17 +10,13 @@ from hdcli.core.arrays import Floats, Texts
 from hdcli.errors import InputError, counted, quoted
 from hdcli.options.reading import TableOptions
 from hdcli.tables import vocabulary
-from hdcli.tables.cells import MISSING, NUMBER, as_numbers
-from hdcli.tables.grid import MAX_COLUMNS, numbered
-from hdcli.tables.streams import count
-from hdcli.tables.tokens import Tokens, tokenise
+from hdcli.tables.cells import as_numbers
+from hdcli.tables.first_lines import Line, Reading, best_reading, is_number, is_word
+from hdcli.tables.grid import numbered
+from hdcli.tables.tokens import tokenise
 
-COMMENT_MARKS = (b"#", b"!")
+Confidence = Literal["sure", "likely", "unsure"]
 
-_SEPARATORS = "\t;|, "  # in order of preference
-_SAMPLE_LINES = 60
-_SAMPLE_CELLS = 40  # of each line
-_EITHER_NUMBER = re.compile(NUMBER.replace(r"\.", "[.,]").replace("[-+]?", "[-+\N{MINUS SIGN}]?", 1))
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _PREAMBLE = re.compile(rb'(?:(?:"?[#!].*|[\s,;]*?)\n)*')
 
@@ -36,31 +32,6 @@ class Layout:
     doubts: tuple[str, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class _Line:
-    record: int
-    count: int  # of cells
-    filled: int  # cells up to the last non-empty one
-    cells: list[str]  # of a long line, only both ends
-
-    @property
-    def numbers(self) -> list[str]:
-        return [cell for cell in self.cells if _is_number(cell)]
-
-
-@dataclass(frozen=True, eq=False)
-class _Reading:
-    """The sample as one separator splits it."""
-
-    tokens: Tokens
-    lines: list[_Line]  # the non-empty ones
-    width: int  # the usual number of cells in a row
-
-    @property
-    def rows(self) -> list[_Line]:
-        return [line for line in self.lines if line.count == self.width]
-
-
 def preamble_end(head: bytes) -> int:
     """Where the leading comments and empty lines end."""
     match = _PREAMBLE.match(head)
@@ -72,15 +43,15 @@ def settle_layout(head: bytes, first_line: int, name: str, options: TableOptions
     comments = [line for line in head[:start].splitlines() if line.strip(b" \t,;")]
     if start == len(head):
         raise InputError(f"{name} holds no table" if comments else f"{name} is empty")
-    reading = _best_reading(head[start:], name, options)
+    reading = best_reading(head[start:], name, options)
     tokens, lines = reading.tokens, reading.lines
 
-    def line_number(line: _Line) -> int:
+    def line_number(line: Line) -> int:
         return first_line + head.count(b"\n", 0, start) + tokens.lines_before(line.record)
 
     n_titles = 0 if options.skip is not None else _count_titles(reading)
     top, *below = lines[n_titles:]
-    notices, doubts = [], []
+    place, notices, doubts = f"{name}, line {line_number(top)}", [], []
     if n_titles:
         notices.append(f"Skipped {counted(n_titles, 'title line')} above line {line_number(top)} of {name}")
     rows = [line for line in below if line.count == reading.width]
@@ -91,20 +62,22 @@ def settle_layout(head: bytes, first_line: int, name: str, options: TableOptions
         names, has_header, data = commented, True, [top, *below]
     else:
         if has_header is None:
-            has_header, reason = _has_header(top, rows)
-            place = f"{name}, line {line_number(top)}"
-            if has_header and reason == "mixed":
-                doubts.append(
-                    f"{place} mixes words and numbers: pass --header for names, or --no-header for data"
-                )
-            elif reason:
-                role, flag = ("the header", "--no-header") if has_header else ("data", "--header")
+            has_header, confidence = _has_header(top, rows)
+            role, flag = ("the header", "--no-header") if has_header else ("data", "--header")
+            if confidence == "unsure":
+                doubts.append(f"{place} could be names or data: pass --header or --no-header")
+            elif confidence == "likely":
                 notices.append(f"{place} holds numbers and was taken as {role}; {flag} says otherwise")
         data = below[(options.header_rows or 1) - 1 :] if has_header else [top, *below]
     if not data:
         raise InputError(f"{name} has a header and 0 data rows")
     width = max((line.filled for line in data if line.count == reading.width), default=0)
     columns = _column_names(names, width) if has_header else numbered(max(width, top.filled))
+    if len(names) < len(columns) and options.header is None and not _starts_with_row_names(names, data):
+        doubts.append(
+            f"{place} names {len(names):,} of {len(columns):,} columns. Name every column and quote any cell "
+            "that holds the separator, or pass --header if the first column holds row names"
+        )
     if has_header and options.header_rows is None and _is_second_header(data):
         doubts.append(
             f"{name}, line {line_number(data[0])}: row {quoted(data[0].cells[0])} looks like a second header "
@@ -121,94 +94,19 @@ def settle_layout(head: bytes, first_line: int, name: str, options: TableOptions
     )
 
 
-def _is_number(cell: str) -> bool:
-    return _EITHER_NUMBER.fullmatch(cell) is not None
-
-
-def _is_word(cell: str) -> bool:
-    return not _is_number(cell) and cell.lower() not in MISSING
-
-
-def _best_reading(body: bytes, name: str, options: TableOptions) -> _Reading:
-    n_lines = min(_SAMPLE_LINES, (options.rows or _SAMPLE_LINES) + (2 if options.skip is not None else 10))
-    end = 0
-    for line in range(20 * n_lines):  # room for empty lines and for line breaks in cells
-        if line >= 6 and end > 2**17:
-            break
-        end = body.find(b"\n", end) + 1 or len(body)
-    sample = body[:end]
-    present = [each for each in _SEPARATORS if each.encode() in sample and each != options.decimal]
-    if _is_one_column_with_decimal_commas(sample):
-        present = []
-    readings = [_split(sample, each, n_lines, name) for each in options.sep or present]
-    if options.sep is None:
-        # Spaces also stand inside text, so they separate only where nothing else does throughout.
-        if any(
-            each.width > 1 and each.tokens.separator != " " and _fit(each) == (True, 1) for each in readings
-        ):
-            readings = [each for each in readings if each.tokens.separator != " "]
-        readings = [each for each in readings if each.width > 1]
-    unsplit = "," if b"," not in sample else ";"
-    return max(readings or [_split(sample, unsplit, n_lines, name)], key=_merit)
-
-
-def _is_one_column_with_decimal_commas(sample: bytes) -> bool:
-    header, *cells = sample[:2000].decode(errors="replace").split("\n")[:-1] or [""]
-    return (
-        _is_word(header)
-        and not set(header) & set(_SEPARATORS[:-1])
-        and not any(_is_word(cell.strip()) for cell in cells)
-        and bool(cells)
-    )
-
-
-def _split(sample: bytes, separator: str, n_lines: int, name: str) -> _Reading:
-    if len(sample) > MAX_COLUMNS and count(sample, separator) > MAX_COLUMNS * count(sample, "\n"):
-        raise InputError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns")
-    tokens = tokenise(sample, separator)
-    filled = tokens.filled_counts()
-    records = np.flatnonzero(filled)[:n_lines].tolist()
-    lines = [
-        _Line(r, int(tokens.counts[r]), int(filled[r]), tokens.record(r, _SAMPLE_CELLS)) for r in records
-    ]
-    lines = [line for line in lines if not is_comment(line.cells[: line.filled])] or lines
-    if not lines:
-        raise InputError(f"{name} is empty")
-    votes: Counter[int] = Counter()
-    for line in lines:
-        votes[line.count] += 1 + len(line.numbers)
-    return _Reading(tokens, lines, max(votes, key=lambda width: (votes[width], width)))
-
-
-def is_comment(filled_cells: list[str]) -> bool:
-    """Below the header, a comment is a marked line of one cell, since an id may start with the mark."""
-    return len(filled_cells) == 1 and filled_cells[0].startswith(("#", "!")) and _is_word(filled_cells[0])
-
-
-def _fit(reading: _Reading) -> tuple[bool, float]:
-    """Whether a header or the first line suits the rows, and the share of the lines after it that do."""
-    lines, width = reading.lines, reading.width
-    first = lines.index(reading.rows[0])
-    suits = first == 0 or not lines[first].numbers or lines[first - 1].count >= max(2, width - 1)
-    return suits, len(reading.rows) / (len(lines) - first)
-
-
-def _merit(reading: _Reading) -> tuple[bool, float]:
-    """The right separator gives rows of one length that are full of numbers."""
-    return _fit(reading)[0], sum(0.1 + len(row.numbers) / len(row.cells) for row in reading.rows)
-
-
-def _count_titles(reading: _Reading) -> int:
+def _count_titles(reading: Reading) -> int:
     """Lines of words above the table: too narrow to be its header, or with a better header below."""
     lines = reading.lines
     width = max(line.filled for line in reading.rows)
-    numeric = [2 * len(line.numbers) > sum(map(bool, line.cells)) for line in lines]
     is_row = [
         line.count == reading.width and bool(line.numbers) and line.filled > min(2, width - 1)
         for line in lines
     ]
-    # Numbers are never skipped: the header is the first such line or one above it.
-    first_row = next((i for i in range(len(lines)) if numeric[i] or is_row[i]), len(lines) - 1)
+    first_row = is_row.index(True) if any(is_row) else len(lines) - 1
+    if not any(line.filled == width for line in lines[:first_row]):
+        # Without a full header below them, numbers are never skipped.
+        numeric = (i for i, line in enumerate(lines) if 2 * len(line.numbers) > sum(map(bool, line.cells)))
+        first_row = min(first_row, next(numeric, first_row))
 
     def suitability(position: int) -> int:
         line = lines[position]
@@ -223,9 +121,7 @@ def _count_titles(reading: _Reading) -> int:
     return best if first_row and suitability(best) else first_row
 
 
-def _commented_header(
-    comments: list[bytes], separator: str, top: _Line, rows: list[_Line]
-) -> list[str] | None:
+def _commented_header(comments: list[bytes], separator: str, top: Line, rows: list[Line]) -> list[str] | None:
     """The last comment, if it has a name for each column and the first line is data: '#CHROM', '# a,b'."""
     if not comments or (_words_over_numbers(top, rows) or not top.numbers):
         return None
@@ -233,34 +129,51 @@ def _commented_header(
     return names if len(names) == top.count and all(names[1:]) else None
 
 
-def _words_over_numbers(top: _Line, rows: list[_Line]) -> list[str]:
+def _words_over_numbers(top: Line, rows: list[Line]) -> list[str]:
     below = zip(*(row.cells for row in rows), strict=True)
     return [
         cell
         for cell, column in zip(top.cells, below, strict=False)
-        if _is_word(cell) and sum(map(_is_number, column)) > sum(map(_is_word, column))
+        if is_word(cell) and sum(map(is_number, column)) > sum(map(is_word, column))
     ]
 
 
-def _has_header(top: _Line, rows: list[_Line]) -> tuple[bool, str | None]:
-    """Whether the first line names the columns, and why that is open to doubt, if it is."""
+def _has_header(top: Line, rows: list[Line]) -> tuple[bool, Confidence]:
+    first = top.cells[0]
     if not top.numbers:
-        return any(map(_is_word, top.cells)), None
-    values, body = _values([top]), _values(rows)
+        return any(map(is_word, top.cells)), "sure"
+    if vocabulary.ID.fullmatch(first) or vocabulary.AXIS.fullmatch(first):
+        return True, "sure"
+    values = _values([top])
     whole = all(cell.lstrip("-").isdecimal() for cell in top.numbers)
-    below_second_header = rows[1:] if _is_second_header(rows) else rows
-    like_names = _is_axis(values, below_second_header) or (
-        whole and len(values) > 2 and _mostly_fractions(body)
+    like_names = _is_axis(values, rows[1:] if _is_second_header(rows) else rows)
+    like_names |= (
+        whole and (len(values) > 2 or top.numbers == ["0", "1"]) and _mostly_fractions(_values(rows))
     )
-    if vocabulary.ID.fullmatch(top.cells[0]) or vocabulary.AXIS.fullmatch(top.cells[0]):
-        return True, None
     if words := _words_over_numbers(top, rows):
-        return True, None if like_names or whole or len(words) >= len(values) else "mixed"
-    if not top.cells[0] and all(row.cells[0] for row in rows) and (like_names or whole):
-        return True, None
-    counting = top.cells in [[str(i + first) for i in range(len(top.cells))] for first in (0, 1)]
-    counting &= len(top.cells) > 1 and _mostly_fractions(body)
-    return like_names or counting or (bool(rows) and top.count == rows[0].count - 1), "numbers"
+        return True, "sure" if like_names or len(words) >= len(values) else "unsure"
+    ids = [row.cells[0] for row in rows]
+    has_ids = bool(rows) and (all(map(is_word, ids)) or _count_up(ids))
+    if has_ids and (top.count == rows[0].count - 1 or (not first and (like_names or whole))):
+        return True, "sure"
+    if like_names:
+        return True, "likely"
+    odd_id = has_ids and is_word(first) and _shape(first) not in map(_shape, ids)
+    return False, "unsure" if whole and len(values) > 1 and (odd_id or _is_far(values, rows)) else "likely"
+
+
+def _shape(text: str) -> str:
+    """'ENSG001' and 'T12' have one shape, 'Taxon' another."""
+    return re.sub(r"[a-z]+", "a", re.sub(r"[A-Z]+", "A", re.sub(r"\d+", "0", text)))
+
+
+def _count_up(cells: list[str]) -> bool:
+    return any(cells == [str(first + i) for i in range(len(cells))] for first in (0, 1))
+
+
+def _starts_with_row_names(names: list[str], data: list[Line]) -> bool:
+    """As R writes them. If the header names an id column too, the unnamed column is probably another."""
+    return not vocabulary.ID.fullmatch(names[0]) or all(line.cells[0].isdecimal() for line in data)
 
 
 def _mostly_fractions(values: Floats) -> bool:
@@ -272,27 +185,27 @@ def _is_monotone(values: Floats) -> bool:
     return len(steps) > 1 and bool((steps > 0).all() or (steps < 0).all())
 
 
-def _values(lines: list[_Line]) -> Floats:
+def _values(lines: list[Line]) -> Floats:
     return np.array(as_numbers(tuple(cell for line in lines for cell in line.numbers)))
 
 
-def _is_far(values: Floats, rows: list[_Line]) -> bool:
+def _is_far(values: Floats, rows: list[Line]) -> bool:
     body = _values(rows)
-    if not len(body) or not np.isfinite(body).all():
+    if len(body) < 4 or not np.isfinite(body).all():
         return False
     margin = 2 * np.ptp(body)
     return bool(values.min() > body.max() + margin or values.max() < body.min() - margin)
 
 
-def _is_axis(values: Floats, rows: list[_Line]) -> bool:
-    """Wavelengths or the like: in order, and either far from the data or too many to be so by chance."""
+def _is_axis(values: Floats, rows: list[Line]) -> bool:
+    """Wavelengths, years or a count: in order, and far from the data or too regular to be so by chance."""
     if not rows or not _is_monotone(values):
         return False
-    ordered_below = any(_is_monotone(_values([row])) for row in rows[:5])
-    return _is_far(values, rows) or (len(values) >= 8 and not ordered_below)
+    regular = len(values) >= 8 or (len(values) >= 4 and np.ptp(np.diff(values)) == 0)
+    return _is_far(values, rows) or (regular and not any(_is_monotone(_values([row])) for row in rows[:5]))
 
 
-def _is_second_header(data: list[_Line]) -> bool:
+def _is_second_header(data: list[Line]) -> bool:
     return len(data) > 3 and _is_monotone(values := _values(data[:1])) and _is_far(values, data[1:])
 
 
@@ -304,7 +217,7 @@ def _column_names(names: list[str], width: int) -> Texts:
     return np.array(names, dtype=object)
 
 
-def _decimal_mark(data: list[_Line], separator: str, name: str) -> str:
+def _decimal_mark(data: list[Line], separator: str, name: str) -> str:
     numbers = [cell for line in data for cell in line.numbers]
     marked = {mark: [cell for cell in numbers if mark in cell] for mark in ".,"}
     usual, other = (",", ".") if separator == ";" else (".", ",")

@@ -1,5 +1,6 @@
 """Which columns are features, which are labels, and which one holds the ids."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -29,9 +30,9 @@ class Roles:
 
     def notices(self, id_column: int | None) -> Iterator[str]:
         if id_column in self.numbers_named_as_ids:
-            yield f"Took {quoted(self.numbers_named_as_ids[id_column])} as the id, by its name"
+            yield f"Took {quoted(self.numbers_named_as_ids[id_column])} as the id"
         if others := [name for column, name in self.numbers_named_as_ids.items() if column != id_column]:
-            yield f"Took {listed(others)} as a label, by its name; --columns '*' --columns NAME makes it a feature"
+            yield f"Took {listed(others)} as a label, like an id or a date; to keep it, --columns '*' --columns NAME"
 
 
 def assign_roles(grid: Grid, options: MatrixOptions, named: Sequence[int]) -> Roles:
@@ -91,20 +92,21 @@ def _picked(grid: Grid, patterns: Sequence[str], flag: str) -> Bools:
 def _roles_by_name(grid: Grid, census: Census, asked_for: set[str]) -> dict[int, str]:
     """'index', 'id' or 'annotation', for the columns that are no features whatever they hold."""
     roles = dict.fromkeys(grid.index_columns, "id")
-    if not grid.has_header:
-        return roles
     first = int((census.n_numbers + census.n_words > 0).argmax())
-    for column, name in vocabulary.recognised(grid.columns):
+    for column in range(first, min(first + 3, len(grid.columns))):
+        if grid.columns[column] not in asked_for and _are_dates(census.values[:, column]):
+            roles[column] = "id"
+    for column, name in vocabulary.recognised(grid.columns) if grid.has_header else ():
         values = census.values[:, column]
         if name in asked_for or (not name and column != first):
             continue
         if vocabulary.INDEX.fullmatch(name) or column in roles:
             roles[column] = "index" if _counts_rows(values) and vocabulary.INDEX.fullmatch(name) else "id"
         elif vocabulary.INDEX_IF_COUNTING.fullmatch(name):
-            if column <= first + 1 and len(values) > 9 and _counts_rows(values):
+            if column <= first + 1 and min(census.values.shape) > 3 and _counts_rows(values):
                 roles[column] = "id"
         elif vocabulary.ANNOTATION.fullmatch(name):
-            if not _has_fractions(values):
+            if name.lower().endswith("total") or not _has_fractions(values):
                 roles[column] = "annotation"
         elif vocabulary.AXIS.fullmatch(name) or column == first or not _has_fractions(values):
             roles[column] = "id"
@@ -113,6 +115,14 @@ def _roles_by_name(grid: Grid, census: Census, asked_for: set[str]) -> dict[int,
 
 def _counts_rows(values: Floats) -> bool:
     return bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
+
+
+def _are_dates(values: Floats) -> bool:
+    """Whole numbers such as 20240131, or months such as 202401 in order."""
+    steps = np.diff(values)
+    in_order = bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
+    pattern = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])" + "?" * in_order + r"\.0"
+    return len(values) > 1 and all(re.fullmatch(pattern, repr(value)) for value in values.tolist())
 
 
 def _has_fractions(values: Floats) -> bool:

@@ -93,9 +93,9 @@ def _number_lines(block: Floats, separator: str) -> arrow.Array:
 def _quoted(cells: arrow.Array, separator: str) -> arrow.Array:
     """In quotes where a reader would otherwise split or trim the cell."""
     content = bytes(arrow.string_bytes(cells))
-    if not any(character.encode() in content for character in separator + '"\r\n '):
+    if not any(character.encode() in content for character in separator + '"\r\n\t '):
         return cells
-    needs_quotes = pc.match_substring_regex(cells, f'[{re.escape(separator)}"\r\n]|^ | $')
+    needs_quotes = pc.match_substring_regex(cells, f'[{re.escape(separator)}"\r\n]|^[ \t]|[ \t]$')
     quote = arrow.scalar('"')
     escaped = pc.replace_substring(cells, '"', '""')
     return pc.if_else(

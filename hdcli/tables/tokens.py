@@ -43,10 +43,10 @@ class Tokens:
     def bare(self, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
         """The cells without their padding and their quotes."""
         codes = self.codes
-        if self.separator != " " and b" " in self.data:
-            while (padded := (codes.take(starts) == SPACE) & (starts < ends)).any():
+        if self.separator != " " and (b" " in self.data or (self.separator != "\t" and b"\t" in self.data)):
+            while (padded := _is_blank(codes.take(starts)) & (starts < ends)).any():
                 starts = starts + padded
-            while (padded := (codes.take(ends - 1) == SPACE) & (starts < ends)).any():
+            while (padded := _is_blank(codes.take(ends - 1)) & (starts < ends)).any():
                 ends = ends - padded
         if b'"' in self.data and (in_quotes := codes.take(starts) == QUOTE).any():
             in_quotes &= (codes.take(ends - 1) == QUOTE) & (ends - starts > 1)
@@ -74,6 +74,10 @@ class Tokens:
         filled = np.append(-1, np.flatnonzero(ends > starts))
         last = filled[np.searchsorted(filled, self.bounds[1:]) - 1]
         return np.maximum(last + 1 - self.bounds[:-1], 0)
+
+
+def _is_blank(codes: NDArray[np.uint8]) -> Bools:
+    return (codes == SPACE) | (codes == TAB)
 
 
 def tokenise(data: bytes, separator: str) -> Tokens:

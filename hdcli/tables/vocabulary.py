@@ -24,7 +24,7 @@ _FEATURE_ID = (
 # Row numbers that another program added.
 INDEX = _names("", r"unnamed: \d+(\.\d+)?", r"__index_level_\d+__", r"\.\.\.\d+", "index", "idx", "row", "#")
 # What R calls such a column when it reads one back. These are data unless they count the rows.
-INDEX_IF_COUNTING = _names(r"x(\.\d+)?", "v1", "no", "nr")
+INDEX_IF_COUNTING = _names(r"(?-i:X(\.\d+)?)", r"(no|nr)\.?")
 ID = _names(
     r"(.*[ _.-])?ids?",
     r"(?-i:.*[a-z]I[Dd])",
@@ -46,7 +46,7 @@ FEATURE_IDS = _names(r"ENS[A-Z]*[GT]\d{6,}.*", r"\d+(_[a-z])?_at", r"ILMN_\d+", 
 ANNOTATION = _names(
     r"#?chr(om(osome)?)?",
     r"(chrom|gene|tx)?[ _.]?(start|end)",
-    r"strand|pos|position",
+    r"strand|pos|position|(grand )?total",
     r"(gene|effective|transcript)?[ _.]?length",
 )
 SUMMARY_ROW = _names(

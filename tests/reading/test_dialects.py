@@ -197,6 +197,14 @@ def test_a_truncated_compressed_file_is_refused(read, sample, codec, kept):
         ("Unnamed: 0,a,b\n0,1,2\n1,3,4\n", "a b", [[1, 2], [3, 4]]),
         ("SAMPLE_ID,DATE,a\n7,20200101,1\n9,20200102,2\n", "a", [[1], [2]]),
         ("id,lipid,ID1\nx,1,2\ny,3,4\n", "lipid ID1", [[1, 2], [3, 4]]),
+        ("0,1,2,3\n7,2,9,4\n5,8,1,3\n", "0 1 2 3", [[7, 2, 9, 4], [5, 8, 1, 3]]),
+        ("Land,2019,2020,2021,2022\nPeru,2500,9,1,4000\n", "2019 2020 2021 2022", [[2500, 9, 1, 4000]]),
+        (",1,2\n5,2,3\n4,1,2\n", "1 2 3", [[np.nan, 1, 2], [5, 2, 3], [4, 1, 2]]),
+        ("#1.2\n2\t2\nName\tNote\ta\tb\ng1\tu\t1\t2\ng2\tv\t3\t4\n", "a b", [[1, 2], [3, 4]]),
+        ("id,\ta,\tb\nx,\t1,\t2\ny,\t3,\t4\n", "a b", [[1, 2], [3, 4]]),
+        ("dt,a\n20200131,1\n20191202,2\n", "a", [[1], [2]]),
+        ("period,a\n201912,1\n202001,2\n", "a", [[1], [2]]),
+        ("x,y\n1,5\n2,3\n3,4\n4,1\n", "x y", [[1, 5], [2, 3], [3, 4], [4, 1]]),
         ("when,a\n01.02.2024,1\n02.02.2024,2\n", "a", [[1], [2]]),
     ],
 )
@@ -219,6 +227,7 @@ def test_typed_and_saved_forms(read, content, features, values):
         ("id,a,b\n,mg,kg\nx,1,2\ny,3,4\n", "line 2, column 'a'"),
         ("id,a,b\nw,<LOD,1\nx,<LOD,2\ny,<LOD,3\nz,0.5,4\n", "line 2, column 'a'"),
         ("id,a\nx,$1.50\ny,$2.50\n", "line 2, column 'a'"),
+        ("1.5,2.5\n1.1,2.2,3.3\n4.4,1.5,2.1\n", "line 1 has 2 fields"),
         ("id,a,b\nx,1,1e999\ny,3,4\n", "infinite"),
     ],
 )
@@ -245,3 +254,19 @@ def test_a_column_whose_only_words_come_late_is_a_label(read):
 def test_the_first_accent_may_come_late(read, encoding):
     lines = ["id,a", *(f"s{i},{i % 7}" for i in range(150_000)), "Zoë,1"]
     assert read("\n".join(lines).encode(encoding)).ids[-1] == "Zoë"
+
+
+@pytest.mark.parametrize(
+    ("content", "flag"),
+    [
+        ("1,x,2\n1,2,3\n4,1,2\n1,2,3\n", "--no-header"),
+        ("Taxa,512,441,399\nT1,700,3,9\nT2,1,800,4\n", "--header"),
+        ("5012,4410,7001\n7,3,9\n1,8,4\n", "--header"),
+        ("id,a\nx,1,5\ny,2,25\n", "quote any cell"),
+        ("id,a,b\nx,1,2,3\ny,3,4,5\n", "Name every column"),
+        ("id,a,b,Total\nx,1,2.5,3.5\ny,3,4,7\n", "--annotation"),
+        ("id,a,b\nx,1,2\ny,3,4\n,4,6\n", "--summary-rows"),
+    ],
+)
+def test_two_readings_raise_a_doubt(read, content, flag):
+    assert flag in read(content.encode()).doubts[0]
