@@ -66,7 +66,7 @@ def pca(data: Data, options: PcaOptions, reading: MatrixOptions, workers: Worker
         preparation=preparation,
         projector=fit.projector,
         scores=fit.scores,
-        whitening=whitening(fit.scores),
+        whitening=whitening(fit.scores, workers),
         whiten=options.whiten,
         workers=workers,
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from hdcli.analyses.groups import levels
 from hdcli.core.arrays import Floats, Ints
+from hdcli.core.blocks import Source
 from hdcli.errors import InputError
 from hdcli.tables.matrix import Matrix
 
@@ -22,18 +23,19 @@ class Tracked:
     share: float  # of the component's variance that the label explains: R squared
 
 
-def tracked_labels(matrix: Matrix, scores: Floats) -> list[Tracked | None]:
+def tracked_labels(matrix: Matrix, scores: Source) -> list[Tracked | None]:
     """For each component, the label that follows it most clearly, if any does beyond chance."""
     best: list[Tracked | None] = [None] * scores.shape[1]
     clearest = np.full(scores.shape[1], _LEAST_Z)
-    rows = np.linspace(0, len(scores) - 1, min(len(scores), _MOST_ROWS)).astype(int)
+    rows = np.linspace(0, matrix.shape[0] - 1, min(matrix.shape[0], _MOST_ROWS)).astype(int)
+    sampled = scores.read(rows)
     for name in list(matrix.labels)[:_MOST_LABELS]:
         sample = replace(matrix, labels={name: matrix.labels[name][rows]})
         present = np.flatnonzero(~sample.absent(name))
         if len(present) < 4:
             continue
         sample = replace(sample, labels={name: sample.labels[name][present]})
-        shares, freedom = _explained(sample, name, scores[rows[present]])
+        shares, freedom = _explained(sample, name, sampled[present])
         if not 0 < freedom <= len(present) / 2:
             continue
         z = _as_normal(shares, freedom, len(present) - 1 - freedom)

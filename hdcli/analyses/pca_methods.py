@@ -9,11 +9,14 @@ import numpy as np
 from hdcli.analyses.loading import Dataset
 from hdcli.analyses.pca_rank import Choice
 from hdcli.core.arrays import Floats
+from hdcli.core.blocks import ArraySource, Source, row_blocks
+from hdcli.core.pca.passes import is_wide
 from hdcli.core.pca.projection import Projector, Subspace, squared_residuals
 from hdcli.core.preparation import Preparation
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted
 from hdcli.options.pca import PcaOptions
+from hdcli.tables.store import Store
 from hdcli.tables.table import Table
 
 _FEWEST_ROWS_TO_HOLD_OUT = 10
@@ -22,7 +25,7 @@ _FEWEST_ROWS_TO_HOLD_OUT = 10
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fit:
     projector: Projector
-    scores: Floats  # (n, k)
+    scores: Source  # (n, k)
     loadings: Floats  # (p, k), of unit length
     variances: Floats  # with the divisor n - 1
     proportions: Floats  # of the whole variance
@@ -36,15 +39,34 @@ def component_names(count: int) -> list[str]:
     return [f"PC{index + 1}" for index in range(count)]
 
 
+def encoded(projector: Projector, source: Source, workers: Workers) -> Source:
+    """The scores. Those of a tall matrix that does not fit in memory may not fit either."""
+    if source.in_memory or is_wide(source):
+        return ArraySource(projector.encode(source, workers))
+
+    def block_scores(rows: slice) -> Floats:
+        return projector.encode(ArraySource(source.read(rows)), workers)
+
+    store = Store(block_scores(slice(0, 1)).shape[1], source.shape[0], "the scores", workers)
+    for block in workers.map(block_scores, row_blocks(source)):
+        store.append(block)
+    return store.finish()
+
+
 def by_svd(choice: Choice, workers: Workers) -> Fit:
-    spectrum = choice.spectrum
-    components, divisor = spectrum.components(choice.count, workers), spectrum.source.shape[0] - 1
+    spectrum, scores = choice.spectrum, None
+    if is_wide(spectrum.source):
+        components = spectrum.components(choice.count, workers)
+        subspace, scores = Subspace(components.loadings), ArraySource(components.scores)
+    else:
+        subspace = Subspace(spectrum.loadings(choice.count, workers))
+    squares, divisor = spectrum.squares[: choice.count], spectrum.source.shape[0] - 1
     return Fit(
-        projector=Subspace(components.loadings),
-        scores=components.scores,
-        loadings=components.loadings,
-        variances=components.squares / divisor,
-        proportions=components.squares / spectrum.total,
+        projector=subspace,
+        scores=scores or encoded(subspace, spectrum.source, workers),
+        loadings=subspace.loadings,
+        variances=squares / divisor,
+        proportions=squares / spectrum.total,
         total_variance=spectrum.total / divisor,
     )
 
@@ -82,7 +104,7 @@ def by_autoencoder(
     # A code unit's share is what it adds to the reconstruction from those before it.
     errors = [
         squared_residuals(
-            source, network, np.where(np.arange(design.rank) <= last, scores, 0.0), workers
+            source, network, ArraySource(scores * (np.arange(design.rank) <= last)), workers
         ).sum()
         for last in range(design.rank)
     ]
@@ -91,7 +113,7 @@ def by_autoencoder(
     )
     return Fit(
         projector=network,
-        scores=scores,
+        scores=ArraySource(scores),
         loadings=network.encoder / np.linalg.norm(network.encoder, axis=0),
         variances=np.sum(scores**2, axis=0) / (n - 1),
         proportions=-np.diff(errors, prepend=total) / total,

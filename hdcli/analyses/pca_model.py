@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from hdcli.analyses.loading import Dataset
-from hdcli.analyses.pca_methods import component_names
+from hdcli.analyses.pca_methods import component_names, encoded
 from hdcli.analyses.result import Result
 from hdcli.analyses.saved_models import fitted_model, read_new_samples
 from hdcli.core.arrays import Floats
-from hdcli.core.blocks import ALL, ArraySource, Source, long_side_blocks
+from hdcli.core.blocks import ALL, ArraySource, Source, long_side_blocks, row_blocks
 from hdcli.core.pca.network import Network
 from hdcli.core.pca.ppca import Ppca
 from hdcli.core.pca.projection import Projector, Rebuilt, Subspace, squared_residuals
@@ -38,19 +38,20 @@ class Projection:
     prepared: Source
     preparation: Preparation
     projector: Projector
-    scores: Floats
+    scores: Source
     whitening: Floats  # from the training scores
     whiten: bool
     workers: Workers
 
     @cached_property
-    def written_scores(self) -> Floats:
-        return self.scores @ self.whitening if self.whiten else self.scores
+    def written_scores(self) -> Source:
+        return encoded(Subspace(self.whitening), self.scores, self.workers) if self.whiten else self.scores
 
     @cached_property
     def t2(self) -> Floats:
         """Hotelling's squared distance from the centre, within the components."""
-        return np.einsum("ij,jk,ik->i", self.scores, self.whitening @ self.whitening.T, self.scores)
+        whitened = (self.scores.read(rows) @ self.whitening for rows in row_blocks(self.scores))
+        return np.concatenate([np.einsum("ij,ij->i", block, block) for block in whitened])
 
     @cached_property
     def residual_distance(self) -> Floats:
@@ -94,7 +95,7 @@ def saved(dataset: Dataset, projection: Projection) -> bytes:
         "method": next(name for name, kind in _PROJECTORS.items() if isinstance(projector, kind)),
         "projector": {name: part for name, part in parts.items() if name not in arrays},
         "whiten": projection.whiten,
-        "n_samples": len(projection.scores),
+        "n_samples": projection.scores.shape[0],
         "median_residual_distance": np.median(projection.residual_distance),
     }
     arrays["whitening"] = projection.whitening
@@ -117,7 +118,7 @@ def apply_model(
         prepared=new.prepared,
         preparation=model.preparation,
         projector=projector,
-        scores=projector.encode(new.prepared, workers),
+        scores=encoded(projector, new.prepared, workers),
         whitening=whitening,
         whiten=model.settings["whiten"],
         workers=workers,

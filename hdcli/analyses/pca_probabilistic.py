@@ -6,10 +6,12 @@ from functools import cache
 
 import numpy as np
 
-from hdcli.analyses.pca_methods import Fit, component_names
+from hdcli.analyses.pca_methods import Fit, component_names, encoded
 from hdcli.analyses.pca_rank import Choice
 from hdcli.core.arrays import Floats
+from hdcli.core.blocks import Source
 from hdcli.core.pca.ppca_fit import PpcaFit, by_em, closed_form
+from hdcli.core.pca.projection import Subspace
 from hdcli.core.pca.rank import Likelihoods, likelihoods
 from hdcli.core.workers import Workers
 from hdcli.options.pca import PcaOptions
@@ -19,7 +21,9 @@ from hdcli.tables.table import Table
 
 def on_complete_data(prepared: Matrix, choice: Choice, workers: Workers) -> Fit:
     spectrum = choice.spectrum
-    fitted, scores = closed_form(spectrum, choice.count, workers)
+    fitted = closed_form(spectrum, choice.count, workers)
+    # With every cell observed and W orthogonal, the posterior mean is one product.
+    scores = encoded(Subspace(fitted.model.weights / fitted.variances), spectrum.source, workers)
     by_rank = likelihoods(spectrum, max(min(spectrum.freedom) // 2, choice.count))
     return _as_fit(prepared, fitted, scores, by_rank)
 
@@ -28,12 +32,12 @@ def on_observed_cells(
     prepared: Matrix, n_observed: int, choice: Choice, options: PcaOptions, workers: Workers
 ) -> Fit:
     """`choice` was made with the gaps at their columns' means, and EM starts from that fit."""
-    most, fits = min(min(choice.spectrum.freedom) - 1, min(prepared.shape)), {}
+    most, fits = min(choice.spectrum.freedom) - 1, {}
 
     @cache
     def at(rank: int) -> PpcaFit:
         spectrum = choice.spectrum.reaching(rank + 1, workers, options.seed)
-        start = closed_form(spectrum, min(rank, len(spectrum.squares)), workers)[0].model
+        start = closed_form(spectrum, min(rank, len(spectrum.squares)), workers).model
         fitted = by_em(prepared.source, start, n_observed, options.center, workers)
         fits[len(fitted.variances)] = (fitted.model.noise_variance, fitted.log_likelihood)
         return fitted
@@ -53,7 +57,7 @@ def on_observed_cells(
             if rank >= (count := by_rank().best(rank)) + 2:
                 break
     fitted = at(count)
-    return _as_fit(prepared, fitted, fitted.model.encode(prepared.source, workers), by_rank())
+    return _as_fit(prepared, fitted, encoded(fitted.model, prepared.source, workers), by_rank())
 
 
 def _fewest_holding(share: float, count: int, most: int, at: Callable[[int], PpcaFit]) -> int:
@@ -73,7 +77,7 @@ def _fewest_holding(share: float, count: int, most: int, at: Callable[[int], Ppc
     return count
 
 
-def _as_fit(prepared: Matrix, fitted: PpcaFit, scores: Floats, by_rank: Likelihoods) -> Fit:
+def _as_fit(prepared: Matrix, fitted: PpcaFit, scores: Source, by_rank: Likelihoods) -> Fit:
     n, count = scores.shape
     noiseless = fitted.log_likelihood == np.inf
     by_rank = replace(

@@ -155,6 +155,17 @@ def test_threads_and_a_small_budget_change_nothing(tmp_path, shape, options):
     assert_allclose(block(scarce, "scores"), block(plenty, "scores"), atol=1e-7)
 
 
+def test_scores_too_many_for_memory_go_to_scratch(tmp_path):
+    values = np.random.default_rng(3).normal(0, np.arange(1, 41), (40_000, 40))
+    np.save(tmp_path / "in.npy", values)
+    options = PcaOptions(components=40, whiten=True)
+    result = pca(str(tmp_path / "in.npy"), options, MatrixOptions(), Workers(memory=230 * 2**20))
+    assert not result.details.fit.scores.in_memory
+    assert_allclose(
+        block(result, "scores"), block(fitted(values, components=40, whiten=True), "scores"), atol=1e-9
+    )
+
+
 def test_plain_pca_imports_nothing_heavy(tmp_path):
     script = (
         "import sys; from hdcli.cli.main import main; "

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from hdcli.core.arrays import Floats, Ints, random_stream
-from hdcli.core.blocks import Source, Subset
+from hdcli.core.blocks import ArraySource, Source, Subset
 from hdcli.core.pca.network import Network
 from hdcli.core.pca.projection import Projector, Subspace, squared_residuals
 from hdcli.core.pca.spectrum import Components, leading_spectrum
@@ -73,7 +73,9 @@ def _trial(raw: Source, recipe: Recipe, design: Design, workers: Workers) -> Hel
     weights, steps, converged = _stopped_early(problem, len(known), design, workers)
 
     def error(projector: Projector) -> float:
-        squares = squared_residuals(unseen, projector, projector.encode(unseen, workers), workers)
+        squares = squared_residuals(
+            unseen, projector, ArraySource(projector.encode(unseen, workers)), workers
+        )
         return float(squares.mean() / unseen.shape[1])
 
     return HeldOut(

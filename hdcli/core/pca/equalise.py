@@ -65,6 +65,7 @@ class _Balance:
 def components_above_noise(source: Source, centred: bool, workers: Workers, seed: int) -> NoiseTest:
     """The source has no constant column."""
     n, p = source.shape
+    workers.require(8 * 10 * (n + p), "Equalising the noise for -k auto")
     balance = _Balance(_Weighted(source, np.ones(n), np.ones(p), np.zeros(p)), np.inf, 1.0)
     spectrum = Spectrum.unknown(balance.weighted, centred)
     rank = sweeps = stalled = 0
@@ -153,4 +154,4 @@ def _cliff(spectrum: Spectrum) -> NoiseTest | None:
     if not len(found):
         return None
     rank = int(found[-1])
-    return NoiseTest(rank, squares / np.sqrt(squares[rank - 1] * squares[rank]))
+    return NoiseTest(rank, squares / np.prod(np.sqrt(squares[rank - 1 : rank + 1])))

@@ -35,21 +35,19 @@ class PpcaFit:
         return float(np.sum(self.model.weights**2) + len(self.loadings) * self.model.noise_variance)
 
 
-def closed_form(spectrum: Spectrum, rank: int, workers: Workers) -> tuple[PpcaFit, Floats]:
-    """The fit, and the training samples' posterior means."""
+def closed_form(spectrum: Spectrum, rank: int, workers: Workers) -> PpcaFit:
     n, p = spectrum.source.shape
-    components, by_rank = spectrum.components(rank, workers), likelihoods(spectrum, rank)
-    noise, variances = float(by_rank.noise_variance[-1]), components.squares / n
+    loadings, by_rank = spectrum.loadings(rank, workers), likelihoods(spectrum, rank)
+    noise, variances = float(by_rank.noise_variance[-1]), spectrum.squares[:rank] / n
     lengths = np.sqrt(np.maximum(variances - noise, 0.0))
-    model = Ppca(components.loadings * lengths, np.zeros(p), noise or _LEAST_NOISE * variances.min())
-    fit = PpcaFit(model=model, loadings=components.loadings, log_likelihood=float(by_rank.log_likelihood[-1]))
-    return fit, components.scores * (lengths / variances)
+    model = Ppca(loadings * lengths, np.zeros(p), noise or _LEAST_NOISE * variances.min())
+    return PpcaFit(model=model, loadings=loadings, log_likelihood=float(by_rank.log_likelihood[-1]))
 
 
 def by_em(source: Source, start: Ppca, n_observed: int, centred: bool, workers: Workers) -> PpcaFit:
     """EM, extrapolated after every two steps (Varadhan and Roland's SQUAREM) whenever that does no harm."""
     n, (p, rank) = source.shape[0], start.weights.shape
-    workers.require(8 * (12 * p * (rank + 1) + 6 * min(n, p) * rank**2 + n * rank), f"EM with -k {rank}")
+    workers.require(8 * (12 * p * (rank + 1) + 6 * min(n, p) * rank**2), f"EM with -k {rank}")
     unit = np.sqrt(np.sum(start.weights**2) + p * start.noise_variance)
     least_noise = _LEAST_NOISE * unit**2
     # A small fraction of one unit of log-likelihood changes no conclusion; small data is fitted to the end.

@@ -7,7 +7,7 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import ALL, Index, Source, View, long_side_blocks
-from hdcli.core.pca.passes import product
+from hdcli.core.pca.passes import gram, product
 from hdcli.core.preparation import Preparation
 from hdcli.core.workers import Workers
 
@@ -22,7 +22,7 @@ class Projector(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Subspace:
-    loadings: Floats  # (p, k), orthonormal
+    loadings: Floats  # (p, k)
 
     def encode(self, source: Source, workers: Workers) -> Floats:
         return product(source, self.loadings, workers)
@@ -36,12 +36,12 @@ class Rebuilt(View):
     """The samples of `base` as the model rebuilds them, in the units that they had before preparation."""
 
     projector: Projector
-    scores: Floats
+    scores: Source
     preparation: Preparation
     only_gaps: bool = False
 
     def read(self, rows: Index = ALL, columns: Index = ALL) -> Floats:
-        block = self.projector.decode(self.scores[rows], columns) * self.preparation.scale[columns]
+        block = self.projector.decode(self.scores.read(rows), columns) * self.preparation.scale[columns]
         block += self.preparation.center[columns]
         if self.only_gaps:
             observed = self.base.read(rows, columns)
@@ -49,11 +49,11 @@ class Rebuilt(View):
         return block
 
 
-def squared_residuals(source: Source, projector: Projector, scores: Floats, workers: Workers) -> Floats:
+def squared_residuals(source: Source, projector: Projector, scores: Source, workers: Workers) -> Floats:
     """Each sample's squared distance from its reconstruction, over its observed cells."""
 
     def block_squares(where: tuple[slice, slice]) -> Floats:
-        residuals = source.read(*where) - projector.decode(scores[where[0]], where[1])
+        residuals = source.read(*where) - projector.decode(scores.read(where[0]), where[1])
         np.copyto(residuals, 0.0, where=np.isnan(residuals))
         return np.einsum("ij,ij->i", residuals, residuals)
 
@@ -63,9 +63,9 @@ def squared_residuals(source: Source, projector: Projector, scores: Floats, work
     return squares
 
 
-def whitening(scores: Floats) -> Floats:
+def whitening(scores: Source, workers: Workers) -> Floats:
     """(k, k): scores times this have unit covariance. For principal components it is diagonal."""
-    covariance = scores.T @ scores / (len(scores) - 1)
+    covariance = gram(scores, workers) / (scores.shape[0] - 1)
     spread = np.sqrt(np.diag(covariance))
     spread = np.where(spread > 0, spread, 1.0)
     values, vectors = np.linalg.eigh(covariance / spread / spread[:, None])

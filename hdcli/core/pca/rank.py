@@ -55,6 +55,8 @@ def under_equal_noise(spectrum: Spectrum, constant: Bools, workers: Workers) -> 
 def after_equalising(spectrum: Spectrum, constant: Bools, workers: Workers, seed: int) -> NoiseTest | None:
     """The test of the equalised matrix; None if the data is free of noise, so that its rank is the answer."""
     source, centred = spectrum.source, spectrum.centred
+    if constant.all():
+        return None
     if constant.any():
         source = Subset(source, columns=np.flatnonzero(~constant))
     rank, full = len(spectrum.squares), min(source.shape[0] - centred, source.shape[1])

@@ -37,8 +37,9 @@ def line_variances(
     lines in the short lines' means.
     """
     tall, vectors = upright(spectrum.source), np.ascontiguousarray(spectrum.vectors[:, :rank])
-    long, long_leverage, short = np.empty(tall.shape[0]), np.empty(tall.shape[0]), np.zeros(tall.shape[1])
-    weights = np.ones(len(long)) if long_weights is None else long_weights
+    n, wide = spectrum.source.shape[0], is_wide(spectrum.source)
+    of_mean = np.broadcast_to(spectrum.centred * (1 / n if sample_shares is None else sample_shares), n)
+    long, short = np.empty(tall.shape[0]), np.zeros(tall.shape[1])
 
     def block_squares(rows: slice) -> Floats:
         block = tall.read(rows)
@@ -46,23 +47,25 @@ def line_variances(
         squares = np.matmul(projected, vectors.T, out=np.empty_like(block))
         squares -= block
         squares *= squares
-        long[rows] = squares @ np.ones(len(short))
-        long_leverage[rows] = projected**2 @ (1 / spectrum.squares[:rank])
-        return weights[rows] @ squares
+        leverage = projected**2 @ (1 / spectrum.squares[:rank]) + (0.0 if wide else of_mean[rows])
+        long[rows] = _unshrunk(squares @ np.ones(len(short)), leverage)
+        return (np.ones(len(block)) if long_weights is None else long_weights[rows]) @ squares
 
     for part in workers.map(block_squares, row_blocks(tall)):
         short += part
-    short_leverage = np.einsum("ij,ij->i", vectors, vectors)
-    if spectrum.centred:
-        of_samples = short_leverage if is_wide(spectrum.source) else long_leverage
-        of_samples += 1 / len(of_samples) if sample_shares is None else sample_shares
-    return LineVariances(_unshrunk(long, long_leverage), _unshrunk(short, short_leverage), short_leverage)
+    leverage = np.einsum("ij,ij->i", vectors, vectors) + (of_mean if wide else 0.0)
+    return LineVariances(_filled(long), _filled(_unshrunk(short, leverage)), leverage)
 
 
 def _unshrunk(squares: Floats, leverage: Floats) -> Floats:
-    freedom = np.maximum(1 - leverage, 0.0)
-    typical = squares.sum() / (freedom.sum() or 1.0)
-    return np.where(freedom < _LEAST_FREEDOM, typical, squares / np.maximum(freedom, _LEAST_FREEDOM))
+    return squares / np.where(1 - leverage < _LEAST_FREEDOM, np.nan, 1 - leverage)
+
+
+def _filled(variances: Floats) -> Floats:
+    unknown = np.isnan(variances)
+    if unknown.any():
+        variances[unknown] = 1.0 if unknown.all() else variances[~unknown].mean()
+    return variances
 
 
 def dispersion(variances: Floats) -> float:

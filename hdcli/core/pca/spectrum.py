@@ -73,6 +73,12 @@ class Spectrum:
             self.source, count, workers, centred=self.centred, offset=self.offset, seed=seed
         )
 
+    def loadings(self, count: int, workers: Workers) -> Floats:
+        """Those of `components`. A tall matrix gives them without a pass."""
+        if is_wide(self.source):
+            return self.components(count, workers).loadings
+        return self.vectors[:, :count] * conventional_signs(self.vectors[:, :count])
+
     def components(self, count: int, workers: Workers) -> Components:
         """The first `count`, or as many as there are. Each loading's largest entry is positive."""
         squares, short = self.squares[:count], self.vectors[:, :count].copy()

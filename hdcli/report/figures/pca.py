@@ -49,7 +49,7 @@ def _colours(details: PcaDetails, color: str | None) -> Colouring | None:
 
 
 def _scores(axes: "Axes", details: PcaDetails, colours: Colouring | None) -> None:
-    scores, ids = details.projection.written_scores, details.projection.matrix.ids
+    scores, ids = details.projection.written_scores.read(columns=slice(0, 2)), details.projection.matrix.ids
     axes.set_title("Scores")
     if not scores.shape[1]:
         axes.text(0.5, 0.5, "No component stands above the noise", ha="center", transform=axes.transAxes)
