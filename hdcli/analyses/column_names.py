@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from hdcli.errors import InputError, listed
 
 _P = r"(p|pv|p ?val(ue)?s?)"
-_NEG_LOG = rf"((neg(ative)?|minus|m|n) ?)?log ?(10)? ?{_P}|lp"
+_LOG = r"((neg(ative)?|minus|m|n) ?)?log ?(10)?"
+_NEG_LOG = rf"{_LOG} ?{_P}|{_P} {_LOG}|lp"
 _ADJUSTED = (
     r".*(\badj|adj(ust(ed)?)?\b|\bcorrected\b|\b(l?fdr|fwer?|bh|by|bonf\w*|holm|sidak|hochberg|hommel|q"
     r"|q ?val(ue)?s?|padj\w*|benjamini)\b).*"
@@ -73,7 +74,8 @@ ESTIMATE = Kind(
     "estimate",
     "--estimate",
     (
-        r"est(imate)?s?|effect( size)?|b|beta(hat)?|coef(ficient)?|slope|lift|diff(erence)?|log ?2? ?(fc|fold change)|lfc",
+        r"est(imate)?s?|effect( size)?|b|beta(hat)?|coef(ficient)?|slope|lift|diff(erence)?"
+        r"|log ?2? ?(fc|fold change)|lfc",
         r"mean|average|avg",
     ),
 )

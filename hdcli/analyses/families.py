@@ -8,9 +8,10 @@ import numpy as np
 
 from hdcli.analyses.discoveries import Survey
 from hdcli.analyses.p_value_reading import TERM_COLUMN, Tests
-from hdcli.core.adjust import Rule, adjust_in_place
-from hdcli.core.arrays import Ints
+from hdcli.core.adjust import Rule, adjust_in_place, weighted_in_place
+from hdcli.core.arrays import Floats, Ints
 from hdcli.core.p_values import PValues
+from hdcli.core.sorting import ascending_order
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed, quoted
 from hdcli.options.fdr import FdrOptions
@@ -19,6 +20,7 @@ from hdcli.tables.where import Condition
 
 # Ten true nulls all fall below 0.5 once in a thousand lists.
 _SUSPECT_LENGTH = 10
+_CURVE_POINTS = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,16 @@ class Family:
     n_listed: int
     n_rejected: int
     cutoff: float
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A family's sorted p-values, each divided by its weight: the first ones, then ever fewer."""
+
+    family: Family
+    ranks: Ints
+    rows: Ints
+    p: Floats
 
 
 def check_terms(tests: Tests, place: str, options: FdrOptions, reading: TableOptions) -> Iterator[str]:
@@ -100,7 +112,7 @@ def adjust_families(
         adjusted, family = adjust(None, tests.p, slice(None))
         return adjusted, [family]
     families, tiny = [], {}
-    for name, rows in zip(tests.family_names, family_rows(tests.families), strict=True):
+    for name, rows in zip(tests.family_names, _family_rows(tests.families), strict=True):
         adjusted, family = adjust(name, tests.p.take(rows), rows)
         tests.p.values[rows] = adjusted.values
         tiny.update(zip(rows[adjusted.tiny_rows].tolist(), adjusted.tiny_log10.tolist(), strict=True))
@@ -111,7 +123,22 @@ def adjust_families(
     ), families
 
 
-def family_rows(codes: Ints) -> list[Ints]:
+def family_curves(tests: Tests, families: list[Family], most: int, workers: Workers) -> Iterator[Curve]:
+    """Of the largest few families. Overwrites the tests' p-values and weights."""
+    members = None if tests.families is None else _family_rows(tests.families)
+    largest = sorted(range(len(families)), key=lambda code: -families[code].n_listed)[:most]
+    for code in sorted(code for code in largest if families[code].n_listed):
+        family, rows = families[code], slice(None) if members is None else members[code]
+        p = PValues(tests.p.values[rows])
+        if tests.weights is not None:
+            weighted_in_place(p, tests.weights[rows])
+        spaced = np.geomspace(1, family.n_listed, _CURVE_POINTS // len(largest)).round().astype(int)
+        ranks = np.union1d(spaced, [max(1, family.n_rejected)])
+        shown = ascending_order(p.values, workers)[ranks - 1]
+        yield Curve(family, ranks, shown if members is None else members[code][shown], p.values[shown])
+
+
+def _family_rows(codes: Ints) -> list[Ints]:
     """Each family's rows, ascending. Sorting code and row as one integer is quicker than a stable argsort."""
     keys = codes.astype(np.int64)
     keys <<= 32

@@ -1,7 +1,8 @@
 """`hd fdr`: a table of tests, with its p-values adjusted."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ from hdcli.analyses.discoveries import (
     survey,
     verdict_columns,
 )
-from hdcli.analyses.families import Family, adjust_families, check_complete, check_terms
+from hdcli.analyses.families import Curve, Family, adjust_families, check_complete, check_terms, family_curves
 from hdcli.analyses.p_value_origin import Origin, find_origin, id_column
-from hdcli.analyses.p_value_reading import Tests, read_tests
+from hdcli.analyses.p_value_reading import read_tests, row_bytes
 from hdcli.analyses.result import Input, Result
 from hdcli.core.p_values import PValues
 from hdcli.core.workers import Workers
@@ -37,14 +38,27 @@ class FdrDetails:
     survey: Survey
     families: list[Family]
     adjusted: PValues
-    leader_names: Callable[[], list[str]]
-    read_again: Callable[[], Tests]  # the raw p-values gave their memory to the adjusted ones
+    rows: Rows
+    origin: Origin
+
+    def leader_names(self) -> list[str]:
+        column = id_column(self.rows)
+        if column is None:
+            return [f"row {row + 1}" for row in self.survey.leaders]
+        return list(self.rows.texts_at(column, self.survey.leaders))
+
+    def curves(self, most: int) -> Iterator[Curve]:
+        """Of the largest families. The raw p-values gave their memory to the adjusted ones, so they are read again."""
+        workers = self.rows.workers
+        workers.require(len(self.adjusted.values) * (9 + row_bytes(self.origin, self.options)), "--plot")
+        tests = read_tests(self.rows, self.origin, self.options)
+        return family_curves(tests, self.families, most, workers)
 
 
 def fdr(data: Data | list[Data], options: FdrOptions, reading: TableOptions, workers: Workers) -> Result:
     rows = read_rows(_inputs(data), reading, workers)
     origin = find_origin(rows, options)
-    tests = read_tests(rows, origin, options, workers)
+    tests = read_tests(rows, origin, options)
     seen = survey(tests.p, workers)
     if not seen.n_tested:
         raise InputError(f"{rows.name}: all {origin.description} are missing")
@@ -52,8 +66,7 @@ def fdr(data: Data | list[Data], options: FdrOptions, reading: TableOptions, wor
     notices += [*check_terms(tests, rows.name, options, reading), *check_complete(seen, rows.name, options)]
     columns: dict[str, Any] = {}
     if origin.is_statistic:
-        raw = PValues(tests.p.values.copy(), tests.p.tiny_rows, tests.p.tiny_log10)
-        columns["p_computed" if "p_value" in rows.columns else "p_value"] = p_column(raw)
+        columns["p_computed" if "p_value" in rows.columns else "p_value"] = p_column(tests.p.copy())
     adjusted, families = adjust_families(tests, seen.n_tested, rows.name, options, workers)
     if options.add_neglog10 or _LOG_COLUMN in rows.columns:
         columns[_LOG_COLUMN] = 0.0 - adjusted.log10()
@@ -68,30 +81,18 @@ def fdr(data: Data | list[Data], options: FdrOptions, reading: TableOptions, wor
         tables={"adjusted": rows.table(columns | verdict_columns(adjusted, options.alpha))},
         scalars=_scalars(families, options),
         notices=(*notices, *_family_notices(families)),
-        details=FdrDetails(
-            options,
-            seen,
-            families,
-            adjusted,
-            lambda: _row_names(rows, seen),
-            lambda: read_tests(rows, origin, options, workers),
-        ),
+        details=FdrDetails(options, seen, families, adjusted, rows, origin),
     )
 
 
 def _inputs(data: Data | list[Data]) -> list[Data]:
     if not isinstance(data, list):
         return [data]
+    if all(each is None or isinstance(each, Real) for each in data):
+        return [np.array(data, dtype=float)]
     if twice := names.repeated([each for each in data if isinstance(each, str)]):
         raise InputError(f"{listed(twice)} is given twice, so its tests would count twice")
     return data
-
-
-def _row_names(rows: Rows, seen: Survey) -> list[str]:
-    column = id_column(rows)
-    if column is None:
-        return [f"row {row + 1}" for row in seen.leaders]
-    return list(rows.texts_at(column, seen.leaders))
 
 
 def _described(rows: Rows, origin: Origin, n_rows: int, n_tested: int) -> Input:

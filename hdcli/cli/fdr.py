@@ -1,8 +1,6 @@
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from hdcli.cli.command import command
+from hdcli.cli.command import Argument, command
 from hdcli.options.fdr import FdrOptions
 from hdcli.options.reading import TableOptions
 
@@ -12,9 +10,7 @@ if TYPE_CHECKING:
 
 Files = Annotated[
     list[str],
-    typer.Argument(
-        metavar="FILE...", help="Tables of tests, which form one family, or - for standard input."
-    ),
+    Argument(metavar="FILE...", help="Tables of tests, which form one family, or - for standard input."),
 ]
 
 

@@ -26,6 +26,7 @@ _ROUNDING = 1 + 1e-15
 # No method multiplies by 10 ** _REACH, so p-values further apart than that do not affect each other.
 _REACH = 40
 _BAND = 150
+_HOPELESS = 1e100  # stands for p / 0, and stays finite under every factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +56,22 @@ class Rule:
             case "bonferroni":
                 return p * m
             case "holm" if self.remaining_weight is not None:
-                return p * self.remaining_weight[ranks.astype(int) - 1]
+                return p * np.maximum(self.remaining_weight[ranks.astype(int) - 1], _HOPELESS**-0.5)
             case "holm" | "hochberg":
                 return p * (m + 1 - ranks)
             case "sidak" | "holm-sidak":
                 with np.errstate(divide="ignore"):
                     return 0.0 - np.expm1(np.log1p(-p) * (m if self.method == "sidak" else m + 1 - ranks))
         raise ValueError(f"no method is called {self.method}")
+
+    def line(self, ranks: Floats) -> Floats:
+        """The p-value at each rank whose bound is alpha. Hommel has no line, and rejects all under Hochberg's."""
+        rule = replace(self, method="hochberg") if self.method == "hommel" else self
+        small = 1e-100
+        slope = rule.bound(np.full(len(ranks), small), ranks) / small
+        if self.method.endswith("sidak"):
+            return -np.expm1(math.log1p(-self.alpha) / slope)
+        return self.alpha / slope
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,8 +126,8 @@ def weighted_in_place(family: PValues, weights: Floats) -> PValues:
     weights /= weights.max()
     weights *= np.count_nonzero(tested) / weights.sum()
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        np.minimum(np.divide(values, weights, out=values), 1e100, out=values)
-    values[tested & (weights == 0)] = 1e100
+        np.minimum(np.divide(values, weights, out=values), _HOPELESS, out=values)
+    values[tested & (weights == 0)] = _HOPELESS
     kept = weights[rows] > 0
     logs = family.tiny_log10[kept] - np.log10(weights[rows[kept]])
     values[rows[kept]] = 10.0**logs

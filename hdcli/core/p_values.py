@@ -37,6 +37,9 @@ class PValues:
             np.concatenate([part.tiny_log10 for part in parts]),
         )
 
+    def copy(self) -> "PValues":
+        return PValues(self.values.copy(), self.tiny_rows, self.tiny_log10)
+
     def take(self, rows: Ints) -> "PValues":
         """A copy of some rows."""
         values = self.values[rows]

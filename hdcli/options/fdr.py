@@ -23,7 +23,7 @@ METHOD_HELP = (
     "For the false discovery rate: bh, by, quadratic, storey or bky. "
     "For the family-wise error: bonferroni, holm, hochberg, hommel, sidak or holm-sidak."
 )
-_WEIGHTED = ("bh", "by", "quadratic", "bonferroni", "holm")
+WEIGHTED = ("bh", "by", "quadratic", "bonferroni", "holm")
 _STATISTICS = "P-values from statistics"
 
 
@@ -67,5 +67,5 @@ class FdrOptions(AnalysisOptions):
         given = [name for name, is_given in sources.items() if is_given]
         if len(given) > 1:
             raise InputError(f"{given[0]} and {given[1]} each say where the p-values come from; give one")
-        if self.weights is not None and self.method not in _WEIGHTED:
-            raise InputError(f"--weights works with --method {', '.join(_WEIGHTED)}, not {self.method}")
+        if self.weights is not None and self.method not in WEIGHTED:
+            raise InputError(f"--weights works with --method {', '.join(WEIGHTED)}, not {self.method}")

@@ -1,0 +1,114 @@
+"""maxT against the textbook algorithm, which refits every feature under every arrangement."""
+
+import numpy as np
+import pytest
+
+from hdcli.core.blocks import ArraySource
+from hdcli.core.feature_tests import max_t, run
+from hdcli.core.feature_tests.design import model_design, one_sample_design
+from hdcli.core.workers import Workers
+from tests.support import write_matrix
+
+N = 12
+TWO, THREE = np.array([0, 1, 1] * 4), np.arange(N) % 3
+AGE, BATCH = np.random.default_rng(5).normal(size=N), np.arange(N) // 6
+DESIGNS = {
+    "two": {"groups": TWO},
+    "three": {"groups": THREE},
+    "target": {"target": AGE},
+    "strata": {"groups": TWO, "strata": BATCH},
+    "covariates": {"groups": TWO, "covariates": [AGE[:, None]]},
+    "one": None,
+}
+
+
+def textbook(observed, null):
+    order = np.argsort(observed)
+    reached = np.fmax.accumulate(null[:, order], axis=1) >= observed[order] * (1 - 1e-9) - 1e-9
+    adjusted = np.empty(len(order))
+    adjusted[order[::-1]] = np.maximum.accumulate(reached.mean(axis=0)[::-1])
+    return adjusted
+
+
+def residuals(values, nuisance):
+    rest = np.full(values.shape, np.nan)
+    for j, column in enumerate(values.T):
+        seen = ~np.isnan(column)
+        rest[seen, j] = column[seen] - nuisance[seen] @ np.linalg.lstsq(nuisance[seen], column[seen])[0]
+    return rest
+
+
+def magnitudes(values, settings, test, arrangement):
+    if settings is None:
+        values, design = values * arrangement[:, None], one_sample_design(N, 0.0)
+    else:
+        moved = {
+            name: [each[arrangement] for each in given] if name == "covariates" else given[arrangement]
+            for name, given in settings.items()
+        }
+        design = model_design(**moved)
+    tests = run.run_tests(ArraySource(values), design, test, Workers())
+    seen = ~np.isnan(values)
+    if test == "ks":
+        size = seen[design.groups == 1].sum(axis=0)
+        return tests.statistic * np.sqrt(size * (1 - size / seen.sum(axis=0)))
+    if test == "wilcoxon" and design.target is not None:
+        return abs(tests.statistic) * np.sqrt(seen.sum(axis=0) - 1)
+    return abs(tests.statistic)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize(
+    ("test", "name"),
+    [
+        *(("t", name) for name in DESIGNS),
+        *(("wilcoxon", name) for name in ("two", "three", "target", "one")),
+        ("welch", "two"),
+        ("welch", "three"),
+        ("ks", "two"),
+    ],
+)
+def test_equals_the_textbook_algorithm(test, name, gaps, monkeypatch):
+    monkeypatch.setattr(max_t, "_MOST_HELD", 50)
+    monkeypatch.setattr(run, "_blocks", lambda *_: [slice(0, 3), slice(3, 4), slice(4, 9)])
+    rng, settings = np.random.default_rng(0), DESIGNS[name]
+    values = rng.normal(size=(N, 9)) + rng.normal(size=(N, 1)) + np.outer(TWO + AGE / 2, np.linspace(0, 4, 9))
+    if gaps:
+        values[[0, 5, 7, 2], [1, 4, 8, 8]] = np.nan
+    design = one_sample_design(N, 0.0) if settings is None else model_design(**settings)
+    source, plan = ArraySource(values), design.plan(39, seed=3)
+    tests = run.run_tests(source, design, test, Workers())
+    adjusted = run.max_t_adjusted(source, design, test, tests, plan, Workers(threads=2))
+    if design.n_nuisance > 1:
+        values = residuals(values, design.basis[:, :-1])
+    null = np.array([magnitudes(values, settings, test, each) for each in design.arrangements(plan)])
+    np.testing.assert_allclose(adjusted, textbook(null[0], null))
+
+
+def test_few_splits_are_listed_and_the_summary_says_when_alpha_is_out_of_reach(hd):
+    values = np.random.default_rng(0).normal(size=(6, 20))
+    values[[0, 2, 5], 0] += 50
+    outcome = hd(
+        "feature-test", write_matrix("x.csv", values, g=list("babaab")), "--group", "g", "--method", "maxt"
+    )
+    assert outcome.table()["p_adjusted"][0] == 2 / 20
+    assert "all 20 arrangements" in outcome.said and "cannot go below 0.1" in outcome.said
+
+
+def test_copies_of_one_feature_cost_nothing(hd):
+    column = np.random.default_rng(0).normal(size=(30, 1)) + np.repeat([0, 0.9], 15)[:, None]
+    arguments = ("--group", "g", "--method", "maxt", "--test", "t")
+    one = hd("feature-test", write_matrix("one.csv", column, g=np.repeat(["a", "b"], 15)), *arguments).table()
+    many = write_matrix("many.csv", np.tile(column, 50), g=np.repeat(["a", "b"], 15))
+    assert set(hd("feature-test", many, *arguments).table()["p_adjusted"]) == {one["p_adjusted"][0]}
+
+
+def test_the_seed_decides_the_result_and_the_threads_do_not(hd):
+    values = np.random.default_rng(0).normal(size=(20, 9000))
+    path = write_matrix("x.csv", values.round(3), g=np.repeat(["a", "b"], 10))
+    arguments = ("feature-test", path, "--group", "g", "--method", "maxt", "--permutations", 99)
+    first, second, other = (
+        hd(*arguments, *more).table()["p_adjusted"]
+        for more in (("--threads", 1), ("--threads", 3), ("--seed", 1))
+    )
+    assert first.equals(second) and not first.equals(other)
