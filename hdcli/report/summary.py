@@ -70,5 +70,5 @@ def _preview(table: Table) -> RenderableType:
     size = f"{counted(table.n_rows, 'row')} x {counted(n_columns, 'column')}"
     return Group(
         listing([".." if each is None else table.names[each] for each in shown], zip(*columns, strict=True)),
-        Text(f"{size}; save them with -o FILE, or every table with --out-dir DIR", style="dim"),
+        Text(f"{size}; -o FILE saves them, --out-dir DIR all tables", style="dim"),
     )
