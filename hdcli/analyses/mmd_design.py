@@ -10,7 +10,7 @@ from hdcli.analyses.groups import Groups, groups_of, levels
 from hdcli.analyses.loading import Dataset, load, settle
 from hdcli.analyses.missing import Gaps
 from hdcli.core.arrays import Ints
-from hdcli.core.blocks import Subset
+from hdcli.core.blocks import Subset, as_slice
 from hdcli.core.mmd.two_sample import Samples
 from hdcli.core.moments import Moments, column_moments
 from hdcli.core.preparation import fit_preparation
@@ -93,7 +93,7 @@ def comparisons(
         comparison = Comparison(
             names=(groups.names[a], groups.names[b]),
             rows=(rows[a], rows[b]),
-            moments=(moments[a].take(fitted.kept), moments[b].take(fitted.kept)),
+            moments=(moments[a].take(as_slice(fitted.kept)), moments[b].take(as_slice(fitted.kept))),
             features=fitted.kept,
             samples=Samples(
                 source=fitted.apply(subset) if options.scale or dataset.reading.top_variable else subset,

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdcli.analyses.groups import Groups, levels
-from hdcli.analyses.loading import settle
+from hdcli.analyses.loading import Dataset, settle
 from hdcli.analyses.missing import Gaps
 from hdcli.analyses.result import Result
 from hdcli.core.arrays import Floats, Ints, random_stream
 from hdcli.core.blocks import Source, Subset, Transposed
 from hdcli.core.clustering import Clustering, cluster
 from hdcli.core.condensing import slot_means, slot_ranges, slots
-from hdcli.core.preparation import fit_preparation
+from hdcli.core.preparation import Recipe, fit_preparation
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError
 from hdcli.options.plot import Kind, PlotOptions
@@ -65,16 +65,7 @@ def plot(kind: Kind, data: Data, options: PlotOptions, reading: MatrixOptions, w
     if not dataset.moments.count.any():
         raise InputError(f"{as_read.name} has no value to draw: every cell is missing")
     center = options.scale or (is_heatmap if options.center is None else options.center)
-    source, recipe = dataset.matrix.source, dataset.recipe(center=center, scale=options.scale)
-    fitted = fit_preparation(source, recipe, workers, dataset.moments)
-    matrix = replace(
-        dataset.matrix, source=fitted.apply(source), features=dataset.matrix.features[fitted.kept]
-    )
-    # Distances need every cell, so for them alone a gap takes its feature's mean.
-    gapless = matrix.source
-    if dataset.has_gaps and fitted.fill is None:
-        gapless = replace(fitted, fill=dataset.moments.mean[fitted.kept]).apply(source)
-
+    matrix, gapless = _prepared(dataset, dataset.recipe(center=center, scale=options.scale), workers)
     groups = None if options.color is None else levels(matrix, options.color)
     sample_order = options.order or ("group" if groups else "cluster")
     feature_order = options.feature_order or ("cluster" if is_heatmap else "file")
@@ -104,6 +95,17 @@ def plot(kind: Kind, data: Data, options: PlotOptions, reading: MatrixOptions, w
         notices=dataset.notices,
         details=PlotDetails(matrix=matrix, groups=groups, feature_order=features, picture=picture),
     )
+
+
+def _prepared(dataset: Dataset, recipe: Recipe, workers: Workers) -> tuple[Matrix, Source]:
+    """The values to draw, and the same for distances, which need every cell: there a gap takes its feature's mean."""
+    matrix = dataset.matrix
+    fitted = fit_preparation(matrix.source, recipe, workers, dataset.moments)
+    filled = fitted
+    if dataset.has_gaps and fitted.fill is None:
+        filled = replace(fitted, fill=dataset.moments.mean[fitted.kept])
+    drawn = replace(matrix, source=fitted.apply(matrix.source), features=matrix.features[fitted.kept])
+    return drawn, filled.apply(matrix.source)
 
 
 def _ordered(source: Source, how: str, seed: int, workers: Workers) -> Clustering:
