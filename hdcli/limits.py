@@ -1,7 +1,11 @@
 """The CPUs and memory that this process may use."""
 
 import os
+import resource
 from pathlib import Path
+
+# Libraries and allocators reserve this much without using it, and `ulimit -v` counts it.
+_RESERVED_ADDRESS_SPACE = 2**31
 
 
 def usable_cpus() -> int:
@@ -12,11 +16,10 @@ def usable_cpus() -> int:
 
 def usable_memory() -> int:
     """The least of the machine's memory and the limits of the cgroup, the Slurm job and `ulimit -v`."""
-    import resource
-
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     caps = [
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        resource.getrlimit(resource.RLIMIT_AS)[0],
+        max(address_space // 4, address_space - _RESERVED_ADDRESS_SPACE),
         _variable("SLURM_MEM_PER_NODE") * 2**20,
         _variable("SLURM_MEM_PER_CPU") * max(1, _variable("SLURM_CPUS_PER_TASK")) * 2**20,
         *_cgroup_limits(),

@@ -1,6 +1,5 @@
 """A result as Python users meet it."""
 
-import io
 import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from hdcli.analyses.result import Result
 from hdcli.core.workers import Workers
 from hdcli.options.base import Options
 from hdcli.report.record import record
-from hdcli.report.summary import show, summary
+from hdcli.report.summary import rendered, summary
 from hdcli.tables.table import Block, Table
 from hdcli.tables.typed_output import to_arrow
 
@@ -60,8 +59,7 @@ class Results:
         return [*super().__dir__(), *self._result.tables, *self._result.scalars]
 
     def __repr__(self) -> str:
-        show(summary(self._result), text := io.StringIO())
-        return text.getvalue().rstrip("\n")
+        return rendered(summary(self._result)).rstrip("\n")
 
     def _labelled(self, table: Table) -> pd.DataFrame:
         """Ids and feature names go into the index. Samples of a frame get that frame's own labels back."""

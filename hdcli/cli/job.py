@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -40,12 +41,13 @@ class Job:
             preview = has_no_file and sys.stdout.isatty()
             written = self._write(result, workers, preview)
         if self.output.quiet and not preview:
-            for notice in result.notices:
-                print(printable(f"Note: {notice}"), file=sys.stderr)
+            report = "".join(printable(f"Note: {notice}\n") for notice in result.notices)
         else:
-            from hdcli.report.summary import show, summary
+            from hdcli.report.summary import rendered, summary
 
-            show(summary(result, written, preview), sys.stderr)
+            report = rendered(summary(result, written, preview), sys.stderr.isatty())
+        with suppress(BrokenPipeError):
+            print(report, end="", file=sys.stderr)
         return GATE_FAILED if result.gate_failed else 0
 
     def _limit_library_threads(self) -> None:

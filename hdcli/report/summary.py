@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
-from typing import IO
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.padding import Padding
@@ -28,22 +27,26 @@ class _Printable:
         for line in console.render_lines(self.content, options, pad=False):
             while line and not line[-1].text.strip():
                 line.pop()
+            line[-1:] = [Segment(last.text.rstrip(), last.style) for last in line[-1:]]
             yield from (Segment(printable(segment.text), segment.style) for segment in line)
             yield Segment.line()
 
 
-def show(content: RenderableType, file: IO[str]) -> None:
-    # Off a terminal nothing is coloured, whatever the environment asks for.
-    terminal = file.isatty()
+def rendered(content: RenderableType, terminal: bool = False) -> str:
+    """Off a terminal nothing is coloured, whatever the environment asks for."""
+    width = None if terminal else 100
     console = Console(
-        file=file,
+        stderr=True,
         markup=False,
         emoji=False,
         highlight=False,
         force_terminal=terminal,
-        width=None if terminal else 100,
+        force_jupyter=False,
+        width=width,
     )
-    console.print(_Printable(content))
+    with console.capture() as captured:
+        console.print(_Printable(content))
+    return captured.get()
 
 
 def summary(result: Result, written: list[str] | None = None, preview: bool = False) -> RenderableType:

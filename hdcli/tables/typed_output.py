@@ -85,7 +85,7 @@ def write_parquet(table: Table, file: IO[bytes], workers: Workers) -> None:
             32 * table.n_rows * len(table.names), "Writing this table as Parquet rather than text"
         )
     group_rows = (
-        table.n_rows if table.input_rows else min(2**20, workers.spare_memory // (32 * len(table.names)))
+        table.n_rows if table.input_rows else min(2**18, workers.spare_memory // (64 * len(table.names)))
     )
     groups = (to_arrow(table, rows) for rows in spans(table.n_rows, group_rows) or [ALL])
     first = next(groups)

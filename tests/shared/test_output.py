@@ -138,6 +138,13 @@ def test_a_closed_pipe_is_no_error():
     assert (done.returncode, done.stdout, done.stderr) == (0, b"sample", b"")
 
 
+def test_a_closed_pipe_for_the_summary_is_no_error_either():
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", f"{HD} inspect {KHAN} 2>&1 | head -c 6"], capture_output=True
+    )
+    assert (done.returncode, done.stdout) == (0, b"sample")
+
+
 def test_a_fifo_and_dev_stdout(hd, small, tmp_path):
     expected, received = hd("inspect", small).out, []
     os.mkfifo("pipe")
