@@ -111,7 +111,8 @@ def adjust_families(
     if tests.families is None:
         adjusted, family = adjust(None, tests.p, slice(None))
         return adjusted, [family]
-    families, tiny = [], {}
+    families = []
+    tiny: dict[int, float] = {}
     for name, rows in zip(tests.family_names, _family_rows(tests.families), strict=True):
         adjusted, family = adjust(name, tests.p.take(rows), rows)
         tests.p.values[rows] = adjusted.values

@@ -18,6 +18,7 @@ from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed, quoted
 from hdcli.options.feature_test import FeatureTestOptions
 from hdcli.tables.matrix import Matrix
+from hdcli.tables.names import repeated
 
 _MOST_CODED_LEVELS = 8
 
@@ -79,16 +80,21 @@ def _numbers(matrix: Matrix, column: str) -> Floats:
     return values
 
 
-def _of_groups(matrix: Matrix, column: str, options: FeatureTestOptions, workers: Workers) -> Comparison:
-    groups = groups_of(
-        matrix, column, reference=options.reference, min_rows=2 if options.test == "welch" else 1
-    )
-    names, k = groups.names, len(groups.names)
-    if k > 2 and matrix.is_numeric(column) and 2 * k > matrix.shape[0]:
+def _checked_groups(matrix: Matrix, column: str, options: FeatureTestOptions) -> Groups:
+    k = len(levels(matrix, column).names)
+    if k > 2 and 2 * k > matrix.shape[0] and matrix.is_numeric(column):
         raise InputError(
             f"{matrix.name}, column {quoted(column)} has {k:,} different numbers in {matrix.shape[0]:,} rows; "
             "for a trend use --target in place of --group"
         )
+    # One case may stand against its controls, but a third group of one row is usually a misspelt label.
+    min_rows = 1 if k == 2 and options.test != "welch" else 2
+    return groups_of(matrix, column, reference=options.reference, min_rows=min_rows)
+
+
+def _of_groups(matrix: Matrix, column: str, options: FeatureTestOptions, workers: Workers) -> Comparison:
+    groups = _checked_groups(matrix, column, options)
+    names, k = groups.names, len(groups.names)
     only_two = f"{quoted(column)} has {k:,} groups ({listed(names)}); keep two with --where {column}!=NAME"
     if k > 2 and options.test == "ks":
         raise InputError(f"--test ks compares two groups, but {only_two}")
@@ -106,6 +112,8 @@ def _of_groups(matrix: Matrix, column: str, options: FeatureTestOptions, workers
                 f"--test {options.test} pairs two groups, but {only_two}, or use --test moderated"
             )
     design, notices = _model(matrix, options, workers, groups=groups)
+    if alike := repeated([name.casefold() for name in names]):
+        notices += (f"Groups that differ only in letter case were kept apart: {listed(alike)}",)
     return Comparison(design, effect, groups, notices)
 
 
@@ -127,7 +135,7 @@ def _subjects(matrix: Matrix, column: str, groups: Groups) -> Groups:
 def _of_pairs(groups: Groups, subjects: Groups, effect: str) -> Comparison:
     rows = np.full((2, len(subjects.names)), -1)
     rows[groups.codes, subjects.codes] = np.arange(len(groups.codes))
-    complete = (rows >= 0).all(axis=0)
+    complete = rows.min(axis=0) >= 0
     single = [name for name, is_complete in zip(subjects.names, complete, strict=True) if not is_complete]
     notices = (
         (f"Left out {counted(len(single), 'row')} without a partner: {listed(single)}",) if single else ()
@@ -153,10 +161,10 @@ def _model(
     covariates += [indicators(factor.codes)[:, 1:] for factor in factors.values()]
     try:
         design = model_design(
-            groups=groups and groups.codes,
+            groups=groups.codes if groups else None,
             target=target,
             covariates=covariates,
-            strata=strata and strata.codes,
+            strata=strata.codes if strata else None,
         )
     except Confounded:
         others = [name for name in (blocking, *options.covariates) if name is not None]

@@ -149,7 +149,7 @@ def _names(test: str, design: Design) -> tuple[str, str]:
 def _tables(
     matrix: Matrix, groups: Groups | None, tests: FeatureTests, verdicts: dict[str, Any], workers: Workers
 ) -> dict[str, Any]:
-    columns = {
+    columns: dict[str, Any] = {
         "effect": tests.effect,
         "se": tests.se,
         "statistic": tests.statistic,

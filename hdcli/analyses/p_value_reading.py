@@ -69,6 +69,12 @@ def row_bytes(origin: Origin, options: FdrOptions) -> int:
 
 def read_tests(rows: Rows, origin: Origin, options: FdrOptions) -> Tests:
     capacity = rows.grid.expected_rows or 0
+    # The count of rows is a guess, so only a clear excess is refused before the pass.
+    if (
+        not rows.pieces[0].conditions
+        and row_bytes(origin, options) * capacity > 1.3 * rows.workers.spare_memory
+    ):
+        rows.workers.require(row_bytes(origin, options) * capacity, f"Adjusting about {capacity:,} p-values")
     p, weights, families = _Growing(capacity, float), _Growing(capacity, float), _Growing(capacity, np.int32)
     tiny_rows, tiny_log10 = _Growing(0, int), _Growing(0, float)
     codes: dict[str, int] = {}

@@ -97,7 +97,6 @@ def _beta_fraction(a: Floats, b: Floats, x: Floats) -> Floats:
         if m % 4 == 0:
             result[active] = value
             going = np.flatnonzero(np.abs(upper * lower - 1) > 1e-15)
-            active, a, b, x, upper, lower, value = (
-                each[going] for each in (active, a, b, x, upper, lower, value)
-            )
+            active = active[going]
+            a, b, x, upper, lower, value = (each[going] for each in (a, b, x, upper, lower, value))
     return result

@@ -135,6 +135,17 @@ def test_a_matrix_on_disk_gives_the_same_answer(hd, shape):
         np.testing.assert_allclose(tables[0][NUMBERS], tables[1][NUMBERS], rtol=1e-9)
 
 
+def test_a_misspelt_label_does_not_become_a_group_unnoticed(hd):
+    def run(labels, **expected):
+        return hd(
+            "feature-test", write_matrix("x.csv", noise(6, 9), g=list(labels)), "--group", "g", **expected
+        )
+
+    assert "group 'A' has 1 row" in run("Aaabbb", code=2).said
+    assert "only in letter case" in run("AAaabb").said
+    assert run("abbbbb").table()["p_value"].notna().all()
+
+
 def test_notices_where_t_tests_fail(hd):
     values = noise(48, 100)
     assert "Note" not in hd(*two_groups(values, 8)).said

@@ -1,7 +1,7 @@
 """A test for every feature of a source, block by block."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from hdcli.core.permutations import Relabellings
 from hdcli.core.tails import fisher_p
 from hdcli.core.variance_prior import VariancePrior, fit_variance_prior
 from hdcli.core.workers import Workers
-
-T = TypeVar("T")
 
 _NO_PRIOR = VariancePrior(0.0, 0.0)
 _COPIES = 12  # of a block, that a thread holds at most
@@ -91,11 +89,11 @@ def _blocks(source: Source, design: Design, least_width: int, workers: Workers) 
     return spans(source.shape[1], min(max(BLOCK_CELLS // 4 // cells, least_width), affordable, 4096))
 
 
-def _joined(parts: list[T]) -> T:
+def _joined(parts: list[Any]) -> Any:
     """Dataclasses of arrays, end to end."""
-    first: Any = parts[0]
+    first = parts[0]
     if isinstance(first, np.ndarray):
-        return np.concatenate(parts)  # type: ignore[arg-type]
+        return np.concatenate(parts)
     return replace(
         first, **{each.name: _joined([getattr(part, each.name) for part in parts]) for each in fields(first)}
     )
