@@ -25,7 +25,7 @@ def same_subspace(ours: Path, theirs: Path) -> None:
 
 
 def write_with_gaps(path: Path) -> None:
-    values = factor_values(500, 20_000)
+    values = factor_values(200, 5000)
     values[np.random.default_rng(1).random(values.shape) < 0.1] = np.nan
     write_matrix(path, values)
 
@@ -71,8 +71,8 @@ JOBS = [
     ),
     Job(
         name="pca-gaps",
-        description="probabilistic PCA, 10 components of a 500 x 20,000 CSV with 10% missing",
-        inputs={"data": stored("factors-500x20000-gaps.csv", write_with_gaps)},
+        description="probabilistic PCA, 10 components of a 200 x 5,000 CSV with 10% missing",
+        inputs={"data": stored("factors-200x5000-gaps.csv", write_with_gaps)},
         hd="{hd} pca {data} --method ppca -o {out}/out.csv",
         peers={"fread + pcaMethods": "Rscript {peers}/pca.R ppca {data} 10 {out}/out.csv"},
         target=2,

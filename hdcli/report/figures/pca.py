@@ -91,7 +91,7 @@ def _equalised(axes: "Axes", test: NoiseTest) -> None:
 
 
 def _falling(axes: "Axes", values: Floats, n_filled: int, labels: tuple[str, str | None]) -> None:
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
     ranks, size = np.arange(1, len(values) + 1), 4.5 if len(values) <= 40 else 2
     axes.plot(ranks, values, color=MUTED, linewidth=0.8)
@@ -114,6 +114,9 @@ def _falling(axes: "Axes", values: Floats, n_filled: int, labels: tuple[str, str
     if len(values) and 0 < 30 * values.min() < values.max():
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        if values.max() < 300 * values.min():
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     else:
         axes.set_ylim(0, 1.08 * values.max(initial=1e-300))
 

@@ -117,14 +117,15 @@ def _meaning(details: PcaDetails, result: Result) -> str:
     )
     if "held_out_error" in scalars:
         return f"{holding}; on unseen rows {_against_pca(scalars['held_out_error'], scalars['held_out_error_pca'])}."
-    if details.options.rank_rule == "noise" and details.obstacle != "no noise":
-        return f"{holding}; the rest cannot be told from noise."
+    if details.options.rank_rule == "noise":
+        all_found = details.obstacle != "no noise" and not details.choice.notices
+        return f"{holding}; the rest cannot be told from noise." if all_found else f"{holding}."
     if figures and figures.n_above < count:
         leading = {0: "none stands", 1: "only the first stands"}.get(figures.n_above)
         return f"{holding}, but {leading or f'only the first {figures.n_above} stand'} above the noise."
     if figures:
         return f"{holding}, and stand{'s' * (count == 1)} above the noise."
-    if (details.obstacle or "").startswith("unequal"):
+    if (details.obstacle or "").startswith("unequal") and not details.options.rank_rule:
         return f"{holding}; -k auto counts those above the noise."
     return f"{holding}."
 
