@@ -5,7 +5,7 @@ import resource
 from pathlib import Path
 
 # Libraries and allocators reserve this much without using it, and `ulimit -v` counts it.
-_RESERVED_ADDRESS_SPACE = 2**31
+_RESERVED_ADDRESS_SPACE = 2**30
 
 
 def usable_cpus() -> int:
@@ -16,7 +16,7 @@ def usable_cpus() -> int:
 
 def usable_memory() -> int:
     """The least of the machine's memory and the limits of the cgroup, the Slurm job and `ulimit -v`."""
-    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    address_space = address_space_limit()
     caps = [
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         max(address_space // 4, address_space - _RESERVED_ADDRESS_SPACE),
@@ -25,6 +25,11 @@ def usable_memory() -> int:
         *_cgroup_limits(),
     ]
     return min(cap for cap in caps if cap > 0)
+
+
+def address_space_limit() -> int:
+    """`ulimit -v`, or 0."""
+    return max(0, resource.getrlimit(resource.RLIMIT_AS)[0])
 
 
 def _variable(name: str) -> int:

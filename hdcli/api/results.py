@@ -12,7 +12,7 @@ from hdcli.options.base import Options
 from hdcli.report.record import record
 from hdcli.report.summary import rendered, summary
 from hdcli.tables.table import Block, Table
-from hdcli.tables.typed_output import to_arrow
+from hdcli.tables.typed_output import to_arrow, with_typed_labels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,7 +63,7 @@ class Results:
 
     def _labelled(self, table: Table) -> pd.DataFrame:
         """Ids and feature names go into the index. Samples of a frame get that frame's own labels back."""
-        frame, first = _frame(table), table.names[0]
+        frame, first = _frame(with_typed_labels(table)), table.names[0]
         if table.input_rows is not None:
             n_levels = len(table.input_rows.grid.index_columns)
             if n_levels and self._index is not None:

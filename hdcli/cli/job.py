@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from hdcli.errors import InputError, printable
-from hdcli.limits import usable_cpus
+from hdcli.limits import address_space_limit, usable_cpus
 from hdcli.options.base import Options
 from hdcli.options.running import FigureOptions, OutputOptions, RunOptions
 from hdcli.tables.destinations import Destinations, check_destinations
@@ -29,7 +29,7 @@ class Job:
     running: RunOptions
 
     def run(self, analyse: Callable[..., "Result"]) -> int:
-        self._limit_library_threads()
+        self._configure_libraries()
         self._check_before_work()
         from hdcli.analyses.running import open_workers
         from hdcli.report.progress import progress_bar
@@ -50,13 +50,15 @@ class Job:
             print(report, end="", file=sys.stderr)
         return GATE_FAILED if result.gate_failed else 0
 
-    def _limit_library_threads(self) -> None:
+    def _configure_libraries(self) -> None:
         """The numerical libraries read these as they load. Idle BLAS threads would otherwise spin."""
         threads = str(self.running.threads or usable_cpus())
         os.environ.update(
             dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), threads)
         )
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+        if address_space_limit():  # Arrow's own allocator starts by reserving 1 GiB
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
     @property
     def _table_is_homeless(self) -> bool:

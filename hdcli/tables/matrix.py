@@ -61,7 +61,7 @@ class Matrix:
 
     def sample_table(self) -> Table:
         """The id and label columns, with which a table of one row per sample starts."""
-        return Table.of({self.id_name: self.ids}).with_columns(self.labels)
+        return Table.of({self.id_name: self.ids}).with_labels(self.labels)
 
     def take_rows(self, rows: Ints) -> "Matrix":
         labels = {name: cells[rows] for name, cells in self.labels.items()}

@@ -28,6 +28,7 @@ class Patched:
 class Column:
     name: str
     cells: Patched
+    is_label: bool = False  # an input's text, which formats with types give as numbers if it is that
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,10 @@ class Table:
 
     def with_columns(self, columns: Mapping[str, ArrayLike | Patched]) -> "Table":
         added = (Column(name, _as_patched(cells)) for name, cells in columns.items())
+        return replace(self, parts=(*self.parts, *added))
+
+    def with_labels(self, labels: Mapping[str, Texts]) -> "Table":
+        added = (Column(name, _as_patched(cells), is_label=True) for name, cells in labels.items())
         return replace(self, parts=(*self.parts, *added))
 
     def with_block(self, names: Sequence[str] | Texts, values: Floats | Source) -> "Table":

@@ -1,6 +1,7 @@
 """A table with typed columns: in Arrow, and from there in Parquet or Excel."""
 
 import math
+from dataclasses import replace
 from itertools import chain
 from typing import IO, Any
 
@@ -14,7 +15,7 @@ from hdcli.errors import InputError
 from hdcli.tables import arrow, vocabulary
 from hdcli.tables.cells import Spelling
 from hdcli.tables.rows import Rows, output_texts
-from hdcli.tables.table import Block, Patched, Table
+from hdcli.tables.table import Block, Column, Patched, Table
 
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 
@@ -34,6 +35,21 @@ def to_arrow(table: Table, rows: slice = ALL) -> Any:
         else:
             arrays.append(_column(part.cells, rows))
     return pa.Table.from_arrays(arrays, names=table.names)
+
+
+def with_typed_labels(table: Table) -> Table:
+    """Labels such as a target or a dose as numbers. Ids stay text."""
+
+    def typed(part: Column | Block) -> Column | Block:
+        if isinstance(part, Block) or not part.is_label or vocabulary.ID.fullmatch(part.name):
+            return part
+        cells = _as_numbers(arrow.strings(part.cells.values), Spelling())
+        if pa.types.is_string(cells.type) or cells.null_count == len(cells):
+            return part
+        values = arrow.raw_values(cells, np.int64 if pa.types.is_integer(cells.type) else np.float64)
+        return Column(part.name, Patched(values, np.flatnonzero(arrow.to_bools(cells.is_null()))))
+
+    return replace(table, parts=tuple(map(typed, table.parts)))
 
 
 def _column(cells: Patched, rows: slice) -> arrow.Array:

@@ -37,9 +37,11 @@ class Format:
 
 def write_table(table: Table, file: IO[bytes], form: Format, workers: Workers) -> None:
     if form.extension in _TYPED:
-        from hdcli.tables.typed_output import write_parquet, write_xlsx
+        from hdcli.tables.typed_output import with_typed_labels, write_parquet, write_xlsx
 
-        (write_parquet if form.extension == ".parquet" else write_xlsx)(table, file, workers)
+        (write_parquet if form.extension == ".parquet" else write_xlsx)(
+            with_typed_labels(table), file, workers
+        )
         return
     keeps_tabs = table.input_rows is not None and table.input_rows.grid.separator == "\t"
     pieces = text_pieces(table, _SEPARATORS[form.extension] or ("\t" if keeps_tabs else ","), workers)

@@ -14,6 +14,7 @@ import time
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -62,6 +63,15 @@ def test_pythons_csv_reader_gets_back_any_text_and_number(rows, separator):
     assert tuple(row[0] for row in read) == texts
     assert [row[1] for row in read] == ["", *(str(flag).lower() for flag in flags[1:])]
     np.testing.assert_array_equal([float(row[3] or "nan") for row in read], numbers)
+
+
+def test_labels_of_numbers_are_numbers_in_parquet_unless_that_loses_something(hd, tmp_path):
+    (tmp_path / "x.csv").write_text("id,year,date,a\nx,2020,0101,1\ny,,0102,2\n")
+    hd("inspect", "x.csv", "-o", "x.parquet")
+    assert pq.read_table("x.parquet").select(["year", "date"]).to_pydict() == {
+        "year": [2020, None],
+        "date": ["0101", "0102"],
+    }
 
 
 def test_out_dir_and_the_record(hd, small, tmp_path):
