@@ -132,7 +132,9 @@ def _fitted(
             dataset.matrix.source
         )
         choice = choose_rank(filled, preparation, options, workers)
-        return pca_probabilistic.on_observed_cells(prepared, n_observed, choice, options, workers), choice
+        return pca_probabilistic.on_observed_cells(
+            prepared, preparation, n_observed, choice, options, workers
+        )
     choice = choose_rank(prepared.source, preparation, options, workers)
     if options.method == "autoencoder":
         return by_autoencoder(dataset, preparation, choice, options, workers), choice

@@ -10,9 +10,12 @@ from hdcli.analyses.pca_methods import Fit, component_names, encoded
 from hdcli.analyses.pca_rank import Choice
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import Source
+from hdcli.core.pca.equalise import NoiseTest
 from hdcli.core.pca.ppca_fit import PpcaFit, by_em, closed_form
-from hdcli.core.pca.projection import Subspace
-from hdcli.core.pca.rank import Likelihoods, likelihoods
+from hdcli.core.pca.projection import Rebuilt, Subspace
+from hdcli.core.pca.rank import Likelihoods, after_equalising, likelihoods
+from hdcli.core.pca.spectrum import Spectrum
+from hdcli.core.preparation import Preparation
 from hdcli.core.workers import Workers
 from hdcli.options.pca import PcaOptions
 from hdcli.tables.matrix import Matrix
@@ -29,8 +32,13 @@ def on_complete_data(prepared: Matrix, choice: Choice, workers: Workers) -> Fit:
 
 
 def on_observed_cells(
-    prepared: Matrix, n_observed: int, choice: Choice, options: PcaOptions, workers: Workers
-) -> Fit:
+    prepared: Matrix,
+    preparation: Preparation,
+    n_observed: int,
+    choice: Choice,
+    options: PcaOptions,
+    workers: Workers,
+) -> tuple[Fit, Choice]:
     """`choice` was made with the gaps at their columns' means, and EM starts from that fit."""
     most, fits = min(choice.spectrum.freedom) - 1, {}
 
@@ -56,8 +64,27 @@ def on_observed_cells(
             at(rank)
             if rank >= (count := by_rank().best(rank)) + 2:
                 break
+    elif options.rank_rule:
+        # Means in the gaps are noise as large as the strong components, and may hide weak ones.
+        while 0 < count < most and at(count).log_likelihood < np.inf:
+            test = _test_when_completed(prepared, preparation, at(count), options, workers)
+            if test is None or test.rank <= count:
+                break
+            count, choice = min(test.rank, most), replace(choice, equalised=test)
     fitted = at(count)
-    return _as_fit(prepared, fitted, encoded(fitted.model, prepared.source, workers), by_rank())
+    return _as_fit(prepared, fitted, encoded(fitted.model, prepared.source, workers), by_rank()), choice
+
+
+def _test_when_completed(
+    prepared: Matrix, preparation: Preparation, fitted: PpcaFit, options: PcaOptions, workers: Workers
+) -> NoiseTest | None:
+    p = prepared.shape[1]
+    unchanged = replace(preparation, center=np.zeros(p), scale=np.ones(p))
+    scores = encoded(fitted.model, prepared.source, workers)
+    completed = Rebuilt(prepared.source, fitted.model, scores, unchanged, only_gaps=True)
+    return after_equalising(
+        Spectrum.unknown(completed, options.center), preparation.constant, workers, options.seed
+    )
 
 
 def _fewest_holding(share: float, count: int, most: int, at: Callable[[int], PpcaFit]) -> int:

@@ -110,6 +110,13 @@ def test_rank_rules_work_with_gaps(options, missing):
     assert result.scalars["n_components"] == 2
 
 
+def test_gaps_in_a_strong_component_do_not_hide_a_weak_one():
+    rng = np.random.default_rng(0)
+    values = rng.normal(0, [100, 1], (80, 2)) @ rng.normal(size=(2, 40)) + 0.3 * rng.normal(size=(80, 40))
+    values[rng.random(values.shape) < 0.2] = np.nan
+    assert fitted(values, method="ppca", components="auto").scalars["n_components"] == 2
+
+
 def test_the_bic_table_stops_at_half_the_rank():
     table = fitted(factors(21, 100), method="ppca", components=2).table("bic")
     assert table["rank"].tolist() == list(range(11))
