@@ -172,6 +172,7 @@ def test_notices(hd, x, y, flags, words):
         ("g.csv --group one", "every row is 'u'"),
         ("g.csv --group f1", "24 different values in 24 rows"),
         ("g.csv --group g --rows 5", "--where 'g!=z'"),
+        ("g.csv --group g --plot out.png --color f1", "needs a label column"),
         ("g.csv --group g --plot out.png --color bach", "did you mean 'batch'"),
     ],
 )
@@ -202,6 +203,6 @@ def test_the_figure_shows_the_null_and_every_witness():
 
 
 def test_the_figure_of_several_groups_has_every_pair(hd, tmp_path):
-    table = hd("mmd-test", KHAN, "--group", "tumor", "--plot", "out.svg", "--color", "g0001").table()
+    table = hd("mmd-test", KHAN, "--group", "tumor", "--plot", "out.svg", "--color", "tumor").table()
     drawing = (tmp_path / "out.svg").read_text()
-    assert all(f">{value:.2g}*<" in drawing for value in table.mmd2) and ">g0001<" in drawing
+    assert all(f">{value:.2g}*<" in drawing for value in table.mmd2) and ">tumor<" in drawing

@@ -9,9 +9,11 @@ from hdcli.analyses.mmd_test import MmdDetails
 from hdcli.analyses.result import Result
 from hdcli.core.arrays import random_stream
 from hdcli.core.mmd.null import Null, hoeffding_p_value
+from hdcli.errors import InputError, quoted
 from hdcli.report.figure import MUTED, PALETTE
 from hdcli.report.figures.marks import Colouring, colouring, scatter, shortened
 from hdcli.report.widgets import number
+from hdcli.tables.names import find
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -87,6 +89,8 @@ def _witness(axes: "Axes", result: Result, color: str | None) -> None:
     sides = np.isin(rows, comparison.rows[1]).astype(int)
     if color is None:
         colours = Colouring("", sides, comparison.names, PALETTE[:2])
+    elif find(details.matrix.features, color) is not None:
+        raise InputError(f"--color needs a label column, but {quoted(color)} is one of the features tested")
     else:
         colours = colouring(color, details.matrix.label(color)[rows], details.matrix.spelling)
     jitter = random_stream(details.options.seed).uniform(-0.28, 0.28, len(rows))
