@@ -1,0 +1,71 @@
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hdcli.analyses.result import Result
+from hdcli.analyses.shrink import ShrinkDetails
+from hdcli.core.arrays import Floats
+from hdcli.report.figure import MUTED, PALETTE
+from hdcli.report.figures.marks import Colouring, colouring, scatter, shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_NAMED = 30
+_BINS = 80
+
+
+def draw(result: Result, figure: "Figure", color: str | None) -> None:
+    details: ShrinkDetails = result.details
+    estimates, shrunk = details.estimates, details.outcome.columns["shrunk"]
+    moves, against = figure.subplots(1, 2)
+    if len(shrunk) <= _MOST_NAMED:
+        figure.set_size_inches(9, max(4, 1.2 + 0.17 * len(shrunk)))
+        _each_estimate(moves, details)
+    else:
+        _distributions(moves, estimates.values[~np.isnan(shrunk)], shrunk[~np.isnan(shrunk)])
+    moves.set(title="Before and after", xlabel=shortened(estimates.column, 40))
+    present = estimates.values[~np.isnan(shrunk)]
+    if len(present):
+        ends = [present.min(), present.max()]
+        against.plot(ends, ends, color=MUTED, linestyle=":", linewidth=1, zorder=0)
+    if (center := result.scalars["center"]) is not None and np.isfinite(center):
+        against.axhline(center, color=MUTED, linewidth=0.6, zorder=0)
+    scatter(against, estimates.values, shrunk, _colours(details, color))
+    against.set(title=f"Shrunk by {result.scalars['method']}", xlabel="Estimate", ylabel="Shrunk estimate")
+
+
+def _colours(details: ShrinkDetails, color: str | None) -> Colouring | None:
+    """By default the groups, or else the standard errors, which explain why some estimates move further."""
+    estimates = details.estimates
+    coded = estimates.groups if color is None else estimates.coded(color)
+    if coded is not None:
+        return colouring(color or "group", coded[0][coded[1]])
+    usable = (estimates.se > 0) & np.isfinite(estimates.se)
+    if not usable.any() or np.ptp(estimates.se[usable]) == 0:
+        return None
+    return Colouring("log10 standard error", np.log10(np.where(usable, estimates.se, np.nan)))
+
+
+def _each_estimate(axes: "Axes", details: ShrinkDetails) -> None:
+    estimates, shrunk = details.estimates, details.outcome.columns["shrunk"]
+    rows = np.arange(len(shrunk))
+    axes.hlines(rows, estimates.values, shrunk, color=MUTED, linewidth=1)
+    axes.plot(
+        estimates.values, rows, "o", color=PALETTE[1], markerfacecolor="white", markersize=5, label="estimate"
+    )
+    axes.plot(shrunk, rows, "o", color=PALETTE[0], markersize=5, label="shrunk")
+    if estimates.truth is not None:
+        axes.plot(estimates.truth, rows, "x", color="black", markersize=4, label="truth")
+    axes.set_yticks(rows, [shortened(name, 18) for name in estimates.names(rows)], fontsize=8)
+    axes.invert_yaxis()
+    axes.figure.legend(loc="outside lower left", ncols=3)
+
+
+def _distributions(axes: "Axes", before: Floats, after: Floats) -> None:
+    edges = np.histogram_bin_edges(before, min(_BINS, 5 + int(len(before) ** 0.5)))
+    axes.stairs(np.histogram(after, edges)[0], edges, color=PALETTE[0], fill=True, alpha=0.6, label="shrunk")
+    axes.stairs(np.histogram(before, edges)[0], edges, color=PALETTE[1], linewidth=1.3, label="estimate")
+    axes.set(ylabel="Count", yscale="log" if len(before) > 10_000 else "linear")
+    axes.legend()

@@ -1,0 +1,30 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support import FORMS, SAMPLE_DATA
+
+
+@pytest.mark.parametrize(
+    ("command", "texts"),
+    [
+        (("shrink", SAMPLE_DATA / "batting.csv", "--truth", "rest_of_season"), ("Clemente", "truth")),
+        (("shrink", FORMS / "ab_two_metrics.csv", "--color", "metric"), ("revenue",)),
+        (("shrink", FORMS / "ab_bad_se.csv"), ("e3", "log10 standard error")),
+        (("shrink", SAMPLE_DATA / "khan.csv", "--by", "tumor"), ("EWS", "Count")),
+        (("cov", SAMPLE_DATA / "khan.csv", "--top-variable", 100), ("sample (and 38 at 0)",)),
+        (("simulate", "geometry", "--runs", 10), ("theory", "crust")),
+        (("simulate", "spike", "-n", 20, "-p", 30, "--runs", 2), ("n = 20, p = 30",)),
+        (("simulate", "stein", "--runs", 10), ("james-stein+",)),
+    ],
+)
+def test_figures_show_their_parts(hd, command, texts):
+    hd(*command, "--plot", "figure.svg")
+    drawn = Path("figure.svg").read_text()
+    assert [text for text in texts if text not in drawn] == []
+
+
+@pytest.mark.parametrize("command", ["shrink", "cov"])
+def test_a_colour_that_cannot_apply_is_refused(hd, command):
+    arguments = (SAMPLE_DATA / "khan.csv", "--top-variable", 9, "--plot", "figure.png", "--color", "tumor")
+    assert "--color" in hd(command, *arguments, code=2).said
