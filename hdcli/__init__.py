@@ -5,12 +5,12 @@ Each function takes a pandas frame, an array or a path, with the options of the 
 
 from hdcli.api import apply, cov, fdr, feature_test, lasso, mmd_test, pca, read, shrink, simulate
 from hdcli.errors import HdError, InputError
-
-__version__ = "0.1.0"
+from hdcli.version import __version__
 
 __all__ = [
     "HdError",
     "InputError",
+    "__version__",
     "apply",
     "cov",
     "fdr",

@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 
 import click
 
-from hdcli import __version__
 from hdcli.cli.help import Panels, rendered_help
 from hdcli.errors import HdError, InputError, printable
+from hdcli.version import __version__
 
 COMMANDS = {
     "Find structure": ("pca", "cov"),

@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-import hdcli
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import ArraySource
 from hdcli.core.workers import R, Workers
 from hdcli.errors import HdError, InputError
+from hdcli.version import __version__
 
 _CONNECT_SECONDS = 4
 _WORKER_WAIT_SECONDS = 10
@@ -58,7 +58,7 @@ class ClusterWorkers(Workers):
             self.traffic.n_tasks += 1
             self.traffic.task_bytes += len(packed)
             pending.append(
-                self.client.submit(_run_piece, hdcli.__version__, packed, job, *matrices, pure=False)
+                self.client.submit(_run_piece, __version__, packed, job, *matrices, pure=False)
             )
             if len(pending) > in_flight:
                 yield self._collected(pending.popleft())
@@ -111,8 +111,8 @@ def _unchanged(item: Any) -> Any:
 
 
 def _run_piece(version: str, piece: bytes, job: bytes, *matrices: Floats) -> bytes:
-    if hdcli.__version__ != version:  # a worker that joined late
-        raise HdError(f"a worker has hd {hdcli.__version__}, but this is hd {version}")
+    if __version__ != version:  # a worker that joined late
+        raise HdError(f"a worker has hd {__version__}, but this is hd {version}")
 
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, position: int) -> ArraySource:
@@ -172,6 +172,6 @@ def _check_workers(client: Any, where: str) -> None:
     except TimeoutError:
         raise HdError(f"the cluster at {where} has no workers") from None
     for worker, version in client.run(installed_version, on_error="ignore").items():
-        if version != hdcli.__version__:
+        if version != __version__:
             has = f"hd {version}" if version else "no hd"
-            raise HdError(f"the worker at {worker} has {has}, but this is hd {hdcli.__version__}")
+            raise HdError(f"the worker at {worker} has {has}, but this is hd {__version__}")

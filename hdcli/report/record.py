@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from hdcli import __version__
 from hdcli.analyses.result import Result
 from hdcli.core.workers import Workers
 from hdcli.options.base import Options
+from hdcli.version import __version__
 
 
 def record(result: Result, options: Sequence[Options], workers: Workers) -> bytes:

@@ -108,8 +108,7 @@ def test_a_worker_killed_mid_run_changes_nothing(hd, cluster, tmp_path):
 
 def test_a_worker_with_another_version_is_refused(hd, data, tmp_path):
     shutil.copytree(ROOT / "hdcli", tmp_path / "other/hdcli")
-    with (tmp_path / "other/hdcli/__init__.py").open("a") as file:
-        file.write("__version__ = '0.0.1'\n")
+    (tmp_path / "other/hdcli/version.py").write_text("__version__ = '0.0.1'\n")
     with running_cluster(tmp_path) as cluster:
         cluster.add_worker(PYTHONPATH=str(tmp_path / "other"))
         cluster.wait_for(1)
