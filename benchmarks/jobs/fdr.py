@@ -76,9 +76,10 @@ def job(
 JOBS = [
     job("fdr", "Benjamini-Hochberg", "bh", in_r="BH"),
     job("fdr-by", "Benjamini-Yekutieli", "by"),
+    job("fdr-quadratic", "Quadratic step-up (the peer is plain NumPy)", "quadratic"),
     job("fdr-storey", "Storey", "storey"),
     job("fdr-bky", "Two-stage BKY", "bky"),
-    job("fdr-bonferroni", "Bonferroni", "bonferroni"),
+    job("fdr-bonferroni", "Bonferroni (the peer only reads, multiplies and writes)", "bonferroni"),
     job("fdr-holm", "Holm", "holm", in_r="holm"),
     job("fdr-hochberg", "Hochberg", "hochberg"),
     job("fdr-sidak", "Sidak", "sidak"),

@@ -1,4 +1,4 @@
-"""fdr_polars.py IN OUT METHOD [z|by]: polars for the table; SciPy, or statsmodels where it has no such method."""
+"""fdr_polars.py IN OUT METHOD [z|by]: polars for the table; SciPy, statsmodels or NumPy for the method."""
 
 import sys
 
@@ -11,6 +11,10 @@ source, target, method, *variant = sys.argv[1:]
 def adjusted(p: np.ndarray) -> np.ndarray:
     if method == "bonferroni":
         return np.minimum(1, len(p) * p)
+    if method == "quadratic":
+        order, ranks, q = np.argsort(-p), np.arange(len(p), 0, -1.0), np.empty(len(p))
+        q[order] = np.minimum.accumulate(2.0 * len(p) ** 2 * p[order] / (ranks * (ranks + 1)))
+        return np.minimum(1, q)
     if method in ("bh", "by", "storey"):
         from scipy.stats import false_discovery_control
 

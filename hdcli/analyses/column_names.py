@@ -1,6 +1,6 @@
 """Recognising p-values, z-scores, estimates and standard errors by the names that programs give them.
 
-A name is split into lower-case words first, so `P.Value`, `p_value` and `pValue` are all "p value".
+A name is split into lower-case words first, so `P.Value` and `p_value` are both "p value".
 """
 
 import re
@@ -48,7 +48,7 @@ class Kind:
 
 
 def _words(name: str) -> str:
-    split = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    split = re.sub(r"(?<=[A-Za-z][a-z])(?=[A-Z])", " ", name)  # pH stays one word
     return " ".join(re.findall(r"[^\W_]+", split.lower()))
 
 

@@ -72,7 +72,7 @@ def fdr(data: Data | list[Data], options: FdrOptions, reading: TableOptions, wor
         columns[_LOG_COLUMN] = 0.0 - adjusted.log10()
     elif n_tiny := count_below_range(adjusted):
         notices.append(
-            f"{counted(n_tiny, 'adjusted p-value')} below 1e-308: text holds them in full, but Parquet, Excel "
+            f"{counted(n_tiny, 'adjusted p-value')} below 1e-308: written in full to text, but Parquet, Excel "
             "and most readers make them 0; --add-neglog10 keeps them as logarithms"
         )
     return Result(

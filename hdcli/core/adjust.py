@@ -20,9 +20,8 @@ from hdcli.core.workers import Workers
 
 _ONE_THREAD = Workers(memory=0)
 _STEP_DOWN = ("holm", "holm-sidak")
+_SINGLE_STEP = ("bonferroni", "sidak")
 _STOREY_CUT = 0.5
-# A bound that is alpha in decimals is alpha, whichever way its floats round.
-_ROUNDING = 1 + 1e-15
 # No method multiplies by 10 ** _REACH, so p-values further apart than that do not affect each other.
 _REACH = 40
 _BAND = 150
@@ -100,6 +99,9 @@ def adjust_in_place(
     if weights is not None:
         family = weighted_in_place(family, weights)
     values = family.values
+    if method in _SINGLE_STEP and not len(family.tiny_rows):
+        rule = Rule(method, alpha, n_tests or len(values) - int(np.count_nonzero(np.isnan(values))))
+        return Adjustment(family, rule, _adjust_unsorted(values, rule, workers))
     order = ascending_order(values, workers)
     head_log10 = _sort_head(family, order)
     rule = Rule(method, alpha, n_tests or len(order))
@@ -148,8 +150,7 @@ def _sweep(values: Floats, order: Ints, n_below: int, rule: Rule, workers: Worke
 
     def monotone(span: slice) -> tuple[Floats, Floats]:
         ranks, p = points(span)
-        bounds = np.minimum(hull.adjusted(p) if hull else rule.bound(p, ranks), 1.0)
-        bounds[(bounds > rule.alpha) & (bounds <= rule.alpha * _ROUNDING)] = rule.alpha
+        bounds = _settled(hull.adjusted(p) if hull else rule.bound(p, ranks), rule.alpha)
         return p[::step], running.accumulate(bounds[::step])
 
     for span, (p, block) in zip(blocks[::step], workers.map(monotone, blocks[::step]), strict=True):
@@ -158,6 +159,24 @@ def _sweep(values: Floats, order: Ints, n_below: int, rule: Rule, workers: Worke
         if n_rejected := np.count_nonzero(block <= rule.alpha):
             cutoff = np.fmax(cutoff, p[::step][n_rejected - 1])
     return float(cutoff)
+
+
+def _adjust_unsorted(values: Floats, rule: Rule, workers: Workers) -> float:
+    """As `_sweep`, for a bound that takes no notice of ranks."""
+
+    def block_cutoff(span: slice) -> float:
+        bounds = _settled(rule.bound(values[span], np.ones(1)), rule.alpha)
+        cutoff = np.fmax.reduce(values[span][bounds <= rule.alpha], initial=np.nan)
+        values[span] = bounds
+        return cutoff
+
+    return float(np.fmax.reduce([np.nan, *workers.map(block_cutoff, spans(len(values), BLOCK))]))
+
+
+def _settled(bounds: Floats, alpha: float) -> Floats:
+    """At most 1. A bound that is alpha in decimals is alpha, whichever way its floats round."""
+    bounds[(bounds > alpha) & (bounds <= alpha * (1 + 1e-15))] = alpha
+    return np.minimum(bounds, 1.0, out=bounds)
 
 
 def _harmonic(m: int) -> float:

@@ -61,6 +61,8 @@ def pruned(ranks: Floats, heights: Floats) -> tuple[Floats, Floats]:
 
 def _vertices(ranks: Floats, heights: Floats) -> Ints:
     """Andrew's monotone chain."""
+    if (np.diff(np.diff(heights) / np.diff(ranks)) > 0).all():
+        return np.arange(len(ranks))
     x, y = ranks.tolist(), heights.tolist()
     chain, slopes = [0], [-np.inf]
     for point in range(1, len(x)):

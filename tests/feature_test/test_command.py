@@ -1,17 +1,23 @@
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import hdcli
 from benchmarks.simulations.feature_test import DISCOVERIES, LEVELS, error_and_power, null_p_values
 from hdcli.core.adjust import adjust
+from hdcli.errors import InputError
 from tests.support import REFERENCE, SAMPLE_DATA, read_table, write_matrix
 
 COMPLETE = ("feature-test", REFERENCE / "feature_test" / "complete.csv", "--columns", "f*")
 TESTS = ["moderated", "t", "welch", "wilcoxon", "ks"]
+AWKWARD = [0.0, 0.0, 0.1, 1.0, -1.0, 2.5, 1e9, np.nan]
 NUMBERS = ["effect", "se", "statistic", "p_value", "p_adjusted"]
 
 
@@ -208,3 +214,28 @@ def test_discoveries_hold_their_error_rate(method, runs):
     for setting in DISCOVERIES[2:]:
         error, power = error_and_power(setting, "moderated", method, runs, p=50)
         assert error < 0.05 + 3 * (0.05 * 0.95 / runs) ** 0.5 and power > 0.45, setting.name
+
+
+@settings(max_examples=150)
+@given(
+    values=arrays(float, st.tuples(st.integers(2, 14), st.integers(1, 4)), elements=st.sampled_from(AWKWARD)),
+    design=st.sampled_from(["two", "three", "target", "pairs", "covariate", "one"]),
+    test=st.sampled_from(TESTS),
+    method=st.sampled_from(["bh", "storey", "hommel", "maxt"]),
+)
+def test_degenerate_data_gives_p_values_or_a_plain_refusal(values, design, test, method):
+    rows = np.arange(len(values))
+    labels, options = {
+        "two": ({"g": rows % 2}, {"group": "g"}),
+        "three": ({"g": rows % 3}, {"group": "g"}),
+        "target": ({"y": rows // 2}, {"target": "y"}),
+        "pairs": ({"g": rows % 2, "who": rows // 2}, {"group": "g", "pairs": "who"}),
+        "covariate": ({"g": rows % 2, "c": rows // 3}, {"group": "g", "covariates": "c"}),
+        "one": ({}, {}),
+    }[design]
+    frame = pd.DataFrame(values).add_prefix("f").assign(**labels)
+    with suppress(InputError):
+        result = hdcli.feature_test(frame, test=test, method=method, **options)
+        p = result.tests[["p_value", "p_adjusted"]].dropna(how="all")
+        assert len(p) and ((p > 0) & (p <= 1)).all(axis=None)
+        assert not np.isinf(result.tests[NUMBERS]).any(axis=None) and "Discoveries" in str(result)

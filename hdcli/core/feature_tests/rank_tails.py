@@ -23,7 +23,7 @@ def _two_sided(lower_tail: Floats, sums: Floats) -> Floats:
     return np.log(np.minimum(1.0, 2 * lower_tail[np.rint(sums).astype(int)]))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=128)
 def _rank_sum_tail(small: int, large: int) -> Floats:
     """P(U <= u) up to the middle, from the generating function prod (1 - q^(large + i)) / (1 - q^i)."""
     length = small * large // 2 + 1

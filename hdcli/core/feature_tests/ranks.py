@@ -137,7 +137,7 @@ def _between_groups(ranks: Ranks, groups: Ints) -> tuple[Floats, Floats]:
 def _exact_rank_sums(log_p: Floats, excess: Floats, ordered_sizes: Ints, untied: Bools) -> None:
     """Where R is exact (both groups under 50), and where SciPy is (one of at most 8)."""
     small, large = ordered_sizes
-    exact = untied & (small > 0) & ((large < 50) | (small <= 8))
+    exact = untied & (small > 0) & ((large < 50) | ((small <= 8) & (large <= 10_000)))
     for sizes in set(zip(small[exact].tolist(), large[exact].tolist(), strict=True)):
         alike = exact & (small == sizes[0]) & (large == sizes[1])
         log_p[alike] = rank_tails.rank_sum_log_p(excess[alike], *sizes)

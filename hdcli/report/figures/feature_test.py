@@ -45,7 +45,7 @@ def _draw_volcano(axes: "Axes", details: FeatureTestDetails) -> None:
     if rejected.any():
         axes.axhline(height[rejected].min(), color="black", lw=0.8, ls="--")
     axes.margins(x=0.12)
-    axes.set_ylim(0, 1.22 * np.nanmax(height, initial=1.0))
+    axes.set_ylim(0, 1.22 * float(np.nanmax(height, initial=1.0)))
     axes.legend(
         [Line2D([], [], marker="o", ls="", color=colour, ms=5) for _, colour in kinds.values()],
         [f"{name} ({shown.sum():,})" for name, (shown, _) in kinds.items()],
