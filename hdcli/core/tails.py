@@ -82,8 +82,10 @@ def _log_gamma(x: Floats) -> Floats:
 def _beta_fraction(a: Floats, b: Floats, x: Floats) -> Floats:
     """1 / (1 + d1 / (1 + d2 / ..)) by Lentz's method. Entries leave the loop as they converge."""
     result, active = np.empty(len(x)), np.arange(len(x))
-    upper, lower = np.ones_like(x), 1 / (1 - (a + b) * x / (a + 1))
-    value, m = lower.copy(), 0
+    upper: Floats = np.ones_like(x)
+    lower: Floats = 1 / (1 - (a + b) * x / (a + 1))
+    value: Floats = lower.copy()
+    m = 0
     while len(active):
         m += 1
         middle = a + 2 * m

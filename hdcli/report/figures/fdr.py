@@ -23,6 +23,8 @@ _DEPTH = 1e-10
 
 
 def draw(result: Result, figure: "Figure", color: str | None) -> None:
+    from matplotlib.ticker import EngFormatter
+
     details: FdrDetails = result.details
     options, scalars = details.options, result.scalars
     left, axes = figure.subplots(1, 2, width_ratios=(1, 1.25))
@@ -30,7 +32,7 @@ def draw(result: Result, figure: "Figure", color: str | None) -> None:
     curves = list(details.curves(_MOST_FAMILIES))
     floor = _DEPTH * min(curve.family.rule.line(np.ones(1))[0] for curve in curves)
     axes.set(xscale="log", yscale="log")
-    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.yaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
     for index, curve in enumerate(curves):
