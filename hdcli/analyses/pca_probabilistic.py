@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def on_observed_cells(
     """`choice` was made with the gaps at their columns' means, and EM starts from that fit."""
     most, fits = min(choice.spectrum.freedom) - 1, {}
 
-    @cache
+    @lru_cache(maxsize=3)
     def at(rank: int) -> PpcaFit:
         spectrum = choice.spectrum.reaching(rank + 1, workers, options.seed)
         start = closed_form(spectrum, min(rank, len(spectrum.squares)), workers).model

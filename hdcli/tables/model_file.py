@@ -16,11 +16,11 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from hdcli import __version__
 from hdcli.core.arrays import Texts
 from hdcli.core.preparation import Preparation
 from hdcli.errors import InputError, quoted
 from hdcli.options.reading import Transform
+from hdcli.version import __version__
 
 FORMAT_VERSION = 1
 _SIGNATURE = b"hd-model "

@@ -44,6 +44,7 @@ def _converged(
     width, capacity = len(locked), basis_size(count)
     basis, projected = np.empty((width, capacity), order="F"), np.zeros((capacity, capacity))
     block, size = _orthonormal(rng.standard_normal((width, block_size)), locked), 0
+    next_check = 0
     for step in range(_MOST_STEPS):
         new, size = slice(size, size + block_size), size + block_size
         basis[:, new], images = block, multiply(block)
@@ -54,15 +55,19 @@ def _converged(
         noise = (1e-16 * np.abs(images).max() or 1.0) * rng.uniform(-1, 1, block.shape)
         block = _orthonormal(remainder + noise, locked, basis[:, :size])
         full = size + block_size > capacity
-        if size < count or (step % (1 + size // 100) and not full):
+        if size < count or (step < next_check and not full):
             continue
         values, rotation = np.linalg.eigh(projected[:size, :size])
         values, rotation = values[::-1], np.ascontiguousarray(rotation[:, ::-1])
         # Only the newest block's images reach outside the basis.
         residuals = np.linalg.norm(remainder @ rotation[new, :count], axis=0)
         sizes = np.maximum(values[:count], RESOLVED_RATIO * abs(values[0]))
-        if (residuals <= tolerance * sizes + _ROUNDING * np.sqrt(sizes)).all():
+        allowed = tolerance * sizes + _ROUNDING * np.sqrt(sizes)
+        if (residuals <= allowed).all():
             return values[:count], basis[:, :size] @ rotation[:, :count]
+        # A check costs size^3, and a search that has grown long gains less than a digit in two steps.
+        digits_short = np.log10(residuals / allowed + 1).max()
+        next_check = step + 1 + int(min(size // 30, 2 * digits_short))
         if full:
             kept = capacity // 3
             basis[:, :kept] = basis[:, :size] @ rotation[:, :kept]
