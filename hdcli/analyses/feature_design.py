@@ -18,7 +18,6 @@ from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed, quoted
 from hdcli.options.feature_test import FeatureTestOptions
 from hdcli.tables.matrix import Matrix
-from hdcli.tables.names import repeated
 
 _MOST_CODED_LEVELS = 8
 
@@ -112,9 +111,7 @@ def _of_groups(matrix: Matrix, column: str, options: FeatureTestOptions, workers
                 f"--test {options.test} pairs two groups, but {only_two}, or use --test moderated"
             )
     design, notices = _model(matrix, options, workers, groups=groups)
-    if alike := repeated([name.casefold() for name in names]):
-        notices += (f"Groups that differ only in letter case were kept apart: {listed(alike)}",)
-    return Comparison(design, effect, groups, notices)
+    return Comparison(design, effect, groups, (*groups.notices, *notices))
 
 
 def _subjects(matrix: Matrix, column: str, groups: Groups) -> Groups:

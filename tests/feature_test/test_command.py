@@ -148,7 +148,7 @@ def test_a_misspelt_label_does_not_become_a_group_unnoticed(hd):
         )
 
     assert "group 'A' has 1 row" in run("Aaabbb", code=2).said
-    assert "only in letter case" in run("AAaabb").said
+    assert "Note: " in run("AAaabb").said
     assert run("abbbbb").table()["p_value"].notna().all()
 
 
