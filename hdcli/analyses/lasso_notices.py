@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hdcli.analyses.groups import levels
 from hdcli.analyses.plausibility import serial_dependence
 from hdcli.core.arrays import Floats
 from hdcli.core.lasso.fitting import Plan, Regression
@@ -21,6 +22,7 @@ def input_notices(matrix: Matrix, problem: Problem, plan: Plan, options: LassoOp
     if plan.folds and options.folds and len(plan.folds.held_out) < options.folds:
         yield f"The data allows only {len(plan.folds.held_out)} folds, not {options.folds}"
     if problem.family.has_classes:
+        yield from levels(matrix, str(options.target)).notices
         rarest = int(min(y.sum(axis=1).min(), (1 - y).sum(axis=1).min()))
         if rarest < _RARE_CLASS:
             yield f"The rarest class of {name} has only {counted(rarest, 'row')}, so what is said of it is uncertain"
@@ -56,7 +58,7 @@ def fit_notices(
     curve = regression.curve
     if curve and not options.best_subset and regression.settings[curve.best] == regression.settings[-1]:
         if regression.is_saturated and problem.family.has_classes:
-            yield "The classes are separable: the error still falls where the path ends, and the probabilities are extreme"
+            yield "The classes are separable, so the error falls to the path's end and probabilities are extreme"
         else:
             yield "The error is least at the path's smallest lambda, so the penalty may not be helping"
     elif not problem.is_gaussian and problem.covariates.size and _is_certain(problem, eta):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 @command(
     examples=[
         "hd lasso sample_data/khan.csv --target g0001 --plot lasso.png",
-        "hd lasso sample_data/khan.csv --target tumor --save-model tumor.hdm",
+        "hd lasso sample_data/khan.csv --target tumor --save-model tumor.hdmodel",
         "hd lasso sample_data/hitters.csv --target Salary --missing drop-rows --keep Division --p-values",
     ]
 )

@@ -174,6 +174,10 @@ class Path:
     def take(self, steps: Index) -> "Path":
         return Path(ids=self.ids, coefficients=self.coefficients[steps], violations=self.violations[steps])
 
+    def sizes(self, training: "Training") -> Ints:
+        """How many penalised columns each solution uses."""
+        return self.coefficients[:, :, training.factors[self.ids] > 0].any(axis=1).sum(axis=1)
+
     @staticmethod
     def joined(parts: "list[Path]") -> "Path":
         used = [part.coefficients.any(axis=(0, 1)) | (part.ids == 0) for part in parts]

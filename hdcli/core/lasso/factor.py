@@ -4,9 +4,9 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf
 
 from hdcli.core.arrays import Bools, Floats, Ints
+from hdcli.core.compiled import kernel
 from hdcli.core.lasso.columns import Columns, StreamedColumns
 from hdcli.core.lasso.families import Curvature
-from hdcli.core.lasso.kernels import kernel
 
 # The diagonal is raised by this share, so that duplicate columns, or more columns than rows, still factorise.
 # A step along a direction of no curvature is then long, and ends where a coefficient reaches zero.

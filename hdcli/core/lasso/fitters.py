@@ -163,17 +163,8 @@ class RidgeFitter(PathFitter):
     def fit(self, settings: Floats, tolerance: float, start: Path | None = None) -> Fits:
         if not self._is_rotated:
             return super().fit(settings, tolerance, start)
-        found, training, problem, is_saturated = self.components, self.training, self.problem, False
-        if problem.is_gaussian:
-            theta = found.least_squares(settings)
-            path = Path(ids=np.arange(theta.shape[2]), coefficients=theta, violations=np.zeros(len(theta)))
-        else:
-            rotated, turn = ridge.on_components(found)
-            tracer = Tracer(rotated)
-            if start:
-                tracer.resume(start, settings[0])
-            path = tracer.follow(settings, tolerance)
-            theta, is_saturated = path.coefficients @ turn[path.ids], self._is_saturated(path, tracer)
+        found, training = self.components, self.training
+        theta, path, is_saturated = self._on_components(settings, tolerance, start)
 
         def models(steps: Index) -> Models:
             return training.models(found.path(theta[steps], path.violations[steps]))
@@ -181,7 +172,6 @@ class RidgeFitter(PathFitter):
         def predict(rows: Ints, steps: Index) -> Floats:
             return theta[steps] @ found.scores(training.design, rows) + training.offset
 
-        self._theta = theta
         if training.is_compressed:
             return self._fits(found.path(theta, path.violations), path)
         n_features = np.count_nonzero(training.ids >= len(training.design.fixed))
@@ -198,12 +188,30 @@ class RidgeFitter(PathFitter):
     def finish(self, setting: float, gamma: float | None, start: Path) -> Fits:
         if not self._is_rotated:
             return super().finish(setting, gamma, start)
-        self.fit(np.array([setting]), FINAL_TOLERANCE, start)
-        path = self.components.path(self._theta, np.zeros(1))
+        theta = self._on_components(np.array([setting]), FINAL_TOLERANCE, start)[0]
+        path = self.components.path(theta, np.zeros(1))
         worst = self.tracer.violation(path, setting)
         if worst > 100 * FINAL_TOLERANCE:  # the Gram matrix has lost digits that the solver can restore
             return super().finish(setting, gamma, path)
         return self._fits(replace(path, violations=np.array([worst])), path)
+
+    def _on_components(
+        self, lambdas: Floats, tolerance: float, start: Path | None
+    ) -> tuple[Floats, Path, bool]:
+        """The components' coefficients, the path to go on from, and whether it ends saturated."""
+        if self.problem.is_gaussian:
+            theta = self.components.least_squares(lambdas)
+            return (
+                theta,
+                Path(ids=np.arange(theta.shape[2]), coefficients=theta, violations=0 * lambdas),
+                False,
+            )
+        rotated, turn = ridge.on_components(self.components)
+        tracer = Tracer(rotated)
+        if start:
+            tracer.resume(start, lambdas[0])
+        path = tracer.follow(lambdas, tolerance)
+        return path.coefficients @ turn[path.ids], path, self._is_saturated(path, tracer)
 
 
 class SubsetFitter(Fitter):
@@ -221,8 +229,10 @@ class SubsetFitter(Fitter):
         return np.arange(len(settings), min(wanted, self.largest + 1), dtype=float)
 
     def fit(self, settings: Floats, tolerance: float, start: Path | None = None) -> Fits:
-        subsets = subset.best_subsets(self.training, int(settings[-1]))
-        path = subset.least_squares(self.training, [subsets[int(size)] for size in settings])
+        previous = start.ids[start.coefficients[-1, 0] != 0] if start else None
+        path = subset.least_squares(
+            self.training, subset.best_subsets(self.training, len(settings), previous)
+        )
         return self._fits(path, path)
 
     def finish(self, setting: float, gamma: float | None, start: Path) -> Fits:

@@ -1,24 +1,11 @@
 """The compiled loops over the design's columns.
 
-`columns` holds one column of the design in each row, in single or double precision; sums are always in double.
+`columns` holds one column of the design in each row, in single or double precision.
 Coordinate c is the coefficient of column `slots[c // K]` in output `c % K`.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-from numba import njit
-
 from hdcli.core.arrays import Bools, Floats, Ints
-
-
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiled once and kept on disk, or compiled in every run where no folder can be written."""
-    settings = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-    try:
-        return njit(cache=True, **settings)(function)
-    except RuntimeError:
-        return njit(**settings)(function)
+from hdcli.core.compiled import kernel
 
 
 @kernel
@@ -132,11 +119,12 @@ def sweep(
 ) -> None:
     """Coordinate descent on the loss's quadratic model, once over some coordinates of one output.
 
-    It updates `b`, the `change` in eta so far, and `pull`, the curvature times that change.
+    It updates `b`, the `change` in eta so far, and `pull`, the curvature times that change. Those two
+    and `curvature` set the precision of the sums.
     """
     for c in coordinates:
         z = columns[slots[c // n_outputs]]
-        pulled = height = 0.0
+        pulled = height = pull.dtype.type(0)
         for i in range(len(z)):
             pulled += z[i] * pull[i]
             height += curvature[i] * z[i] * z[i]
@@ -145,7 +133,7 @@ def sweep(
         free = descent[c] - pulled + height * b[c]
         size = max((free if bounded[c] else abs(free)) - l1[c], 0.0) / (height + l2[c])
         new = size if free > 0 else -size
-        step, b[c] = new - b[c], new
+        step, b[c] = pull.dtype.type(new - b[c]), new
         if step != 0:
             for i in range(len(z)):
                 moved = step * z[i]

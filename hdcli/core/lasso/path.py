@@ -74,15 +74,12 @@ class Tracer:
             path, residuals = self._solve(batch, tolerance, most)
             path, newly_missed = self._checked(path, residuals, batch, tolerance)
             missed = newly_missed if len(path.violations) else np.union1d(missed, newly_missed)
-            over = np.flatnonzero(self._sizes(path) > most) if most is not None else []
+            over = np.flatnonzero(path.sizes(self.training) > most) if most is not None else []
             parts.append(path.take(slice(over[0])) if len(over) else path)
             if len(over):
                 break
             done += len(path.violations)
         return Path.joined(parts)
-
-    def _sizes(self, path: Path) -> Ints:
-        return path.coefficients[:, :, self.training.factors[path.ids] > 0].any(axis=1).sum(axis=1)
 
     def _reference(self, penalty: float, ridge_slope: float | None = None) -> float:
         """What violations are shares of: the penalty's largest slope, unless rounding is coarser than that."""
@@ -146,7 +143,11 @@ class Tracer:
         width, n = training.design.shape
         active = solver.ids[solver.point.b.reshape(len(solver.ids), -1).any(axis=1)]
         spare = max(30, width // 40) + len(active) // 2
-        if training.design.cache is None and n < width:  # passes are dear, so they should seldom find a miss
+        if n > width and len(active) > width // 3:  # a miss would cost more than the columns left out
+            spare = width
+        elif (
+            training.design.cache is None and n < width
+        ):  # passes are dear, so they should seldom find a miss
             spare = max(30, min(2 * spare, int(training.room / (10 * n)) - len(active) - len(missed)))
         is_plain_ridge = training.l1_ratio == 0 and not training.nonnegative
         if len(active) + 1.5 * spare >= len(training.ids) or width * n <= _UNSCREENED_CELLS or is_plain_ridge:
@@ -205,7 +206,7 @@ class Tracer:
         self._pulls, self._level, self._stride = pulls[[0, end]], levels[end], levels[0] - levels[end]
         if good < len(lambdas):
             flat = [self._before, *(each.T.ravel() for each in path.coefficients[: good + 1])]
-            solver.restart(flat[-2], flat[-3] if good else None) if good else solver.restart(flat[-1])
+            solver.restart(*(flat[-2:-4:-1] if good else flat[-1:]))
             self._batch = max(4, self._batch * 3 // 4)
         else:
             self._batch = min(self._batch + 2, 25)

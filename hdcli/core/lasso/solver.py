@@ -18,6 +18,8 @@ from hdcli.core.lasso.factor import Factor
 _MAX_ITERATIONS = 3000
 # Iterations without a better objective or violation, after which rounding is taken to have the last word.
 _PATIENCE = 25
+# Extrapolating eta multiplies its rounding errors. At this many it is computed afresh.
+_MOST_DRIFT = 300
 
 
 @dataclass(eq=False, slots=True)
@@ -27,6 +29,7 @@ class Point:
     mean: Floats
     residuals: Floats  # weighted
     loss: float
+    drift: float = 1.0  # a bound on eta's error, in roundings
 
 
 class Solver:
@@ -63,7 +66,7 @@ class Solver:
         self._bounded = np.repeat(training.nonnegative & (ids >= len(training.design.fixed)), k)
         # The intercept is held tighter, as its error passes into every column that is off centre.
         self._unit = np.repeat(norm * np.where(factors > 0, np.minimum(factors, 1), 0.1), k)
-        self._excess = np.empty(len(self._all))
+        self._is_free, self._excess = factors == 0, np.empty(len(self._all))
 
     def restart(self, b: Floats, earlier: Floats | None = None) -> None:
         """Go to these coefficients, which followed the `earlier` ones on a path."""
@@ -107,8 +110,15 @@ class Solver:
     def _value(self, point: Point) -> float:
         return point.loss + kernels.penalty(point.b, self._l1, self._l2)
 
-    def _accept(self, b: Floats, eta: Floats) -> bool:
+    def _accept(self, b: Floats, eta: Floats, drift: float | None = None) -> bool:
+        if self._n_outputs > 1:  # a shift common to all classes changes nothing, so it must not run away
+            by_column = b.reshape(len(self.ids), -1)
+            by_column[self._is_free] -= by_column[self._is_free].mean(axis=1, keepdims=True)
+        drift = drift or self.point.drift + 1
+        if drift > _MOST_DRIFT:
+            eta, drift = self.columns.combine(b, eta), 1.0
         point = self._at(b, eta)
+        point.drift = drift
         objective = self._value(point)
         if not objective <= self._objective + self._rounding:
             return False
@@ -135,15 +145,15 @@ class Solver:
         length = min(length, longest)
         if length <= 0:
             return
+        drift = here.drift + length * (here.drift + origin.drift)
         if length > reach:
             b = here.b + length * step
             overshoot = b * ((b * here.b < 0) & ((self._l1 > 0) | self._bounded))
-            if self._accept(
-                b - overshoot, here.eta + length * change - self.columns.combine(overshoot, change)
-            ):
+            eta = here.eta + length * change - self.columns.combine(overshoot, change)
+            if self._accept(b - overshoot, eta, drift):
                 return
             length = 0.99 * reach
-        self._accept(here.b + length * step, here.eta + length * change)
+        self._accept(here.b + length * step, here.eta + length * change, drift)
 
     def _step(self, descent: Floats, tolerance: float, iteration: int) -> bool:
         """Lower the objective. Says whether the step's model of the loss was exact."""
@@ -186,23 +196,19 @@ class Solver:
         order = [(output, chosen[chosen % k == output]) for output in range(k)]
         if there_and_back:
             order += [(output, coordinates[::-1].copy()) for output, coordinates in reversed(order)]
-        b, change = here.b.copy(), np.zeros(here.eta.shape)
+        # A rounded design is no more exact than single-precision sums, which are twice as fast.
+        dtype = columns.values.dtype if 1e-12 < self.null_loss < 1e12 else np.dtype(float)
+        b, change = here.b.copy(), np.zeros(here.eta.shape, dtype)
+        model = self._l1, self._l2, self._bounded, b
         for output, coordinates in order:
-            pull, within = curvature.times(change)[output], curvature.within(output)
-            penalties = self._l1, self._l2, self._bounded
-            kernels.sweep(
-                columns.values,
-                columns.slots,
-                coordinates,
-                k,
-                descent,
-                within,
-                *penalties,
-                b,
-                pull,
-                change[output],
+            pull, within = (
+                curvature.times(change)[output].astype(dtype),
+                curvature.within(output).astype(dtype),
             )
-        return b, change
+            kernels.sweep(
+                columns.values, columns.slots, coordinates, k, descent, within, *model, pull, change[output]
+            )
+        return b, change.astype(float)
 
     def _newton(self, descent: Floats, tolerance: float, price: float) -> Floats:
         here, factor = self.point, self._factor

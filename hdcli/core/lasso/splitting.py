@@ -36,6 +36,13 @@ class Splits:
     n_untestable: int  # splits whose second half had no unique fit
 
 
+@dataclass(frozen=True, eq=False)
+class _Split:
+    counted: Ints  # the features that count as selected on the first half
+    tested: Ints
+    p_values: Floats | None  # on the second half, after Bonferroni's adjustment; None without a unique fit
+
+
 def most_selected(problem: Problem) -> int:
     """A third of the second half. Wald tests of a logistic fit need some five rows of each class a feature."""
     rows = problem.rows
@@ -52,43 +59,44 @@ def split_repeatedly(trainer: Trainer, splitting: Splitting, tolerance: float, w
             _split, range(splitting.count), trainer, splitting, tolerance, label="Splitting the sample"
         )
     )
-    counts = np.bincount(np.concatenate([selected for selected, _ in results]), minlength=p)
-    seen = np.flatnonzero(counts)
+    counts = np.bincount(np.concatenate([split.counted for split in results]), minlength=p)
+    seen = np.unique(np.concatenate([split.tested for split in results]))
     table = np.ones((splitting.count, len(seen)))
-    for row, (selected, p_values) in zip(table, results, strict=True):
-        row[np.searchsorted(seen, selected)] = 1.0 if p_values is None else p_values
+    for row, split in zip(table, results, strict=True):
+        row[np.searchsorted(seen, split.tested)] = 1.0 if split.p_values is None else split.p_values
     adjusted = np.ones(p)
     adjusted[seen] = np.minimum(1.0, 2 * np.sort(table, axis=0)[(splitting.count - 1) // 2])
     return Splits(
         frequencies=counts / splitting.count,
         p_values=adjusted if splitting.test else None,
         most=most_selected(trainer.problem),
-        n_untestable=sum(p_values is None for _, p_values in results) if splitting.test else 0,
+        n_untestable=sum(split.p_values is None for split in results) if splitting.test else 0,
     )
 
 
-def _split(
-    number: int, trainer: Trainer, splitting: Splitting, tolerance: float
-) -> tuple[Ints, Floats | None]:
-    """The features selected on one half, and their Bonferroni p-values on the other."""
+def _split(number: int, trainer: Trainer, splitting: Splitting, tolerance: float) -> _Split:
     problem, draw = trainer.problem, (splitting.strata, 2, splitting.seed, _SPLIT_STREAM, number)
     half = shuffled(*draw) if splitting.groups is None else grouped(splitting.groups, *draw)
     first, second = problem.rows[half == 1], problem.rows[half == 0]
-    means = problem.y @ problem.weights_on(first)
+    means, none = problem.y @ problem.weights_on(first), np.empty(0, dtype=int)
     if not problem.is_gaussian and (
         means.min() <= 0 or (problem.family.has_classes and means.max() > 1 - 1e-12)
     ):
-        return np.empty(0, dtype=int), None
+        return _Split(none, none, None)
     training = trainer.training(first)
     tracer = Tracer(adapted(training) if splitting.adaptive else training)
     if not tracer.lambda_max:
-        return np.empty(0, dtype=int), np.empty(0)
+        return _Split(none, none, np.empty(0))
     path = tracer.follow(tracer.lambda_max * _STEPS, tolerance, most_selected(problem))
-    selected = training.models(path).take(slice(-1, None)).features
+    models = training.models(path)
+    # Where the limit would let in most features, being selected would say nothing.
+    few = path.sizes(training) <= -(-len(training.penalised) // 3)
+    counted = models.take(np.flatnonzero(np.logical_and.accumulate(few))[-1:]).features
     if not splitting.test:
-        return selected, None
-    p_values = _wald_p_values(problem, second, selected)
-    return selected, None if p_values is None else np.minimum(1.0, len(selected) * p_values)
+        return _Split(counted, none, None)
+    tested = models.take(slice(-1, None)).features
+    p_values = _wald_p_values(problem, second, tested)
+    return _Split(counted, tested, None if p_values is None else np.minimum(1.0, len(tested) * p_values))
 
 
 def _wald_p_values(problem: Problem, rows: Ints, features: Ints) -> Floats | None:

@@ -5,9 +5,9 @@ from math import comb
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
+from hdcli.core.compiled import kernel
 from hdcli.core.lasso.design import Path, Training
 from hdcli.core.lasso.families import Curvature
-from hdcli.core.lasso.kernels import kernel
 
 _MOST_SUBSETS = 5_000_000
 _MOST_GRAM_COLUMNS = 1000
@@ -24,14 +24,17 @@ def exhaustive_size(p: int) -> int:
     return size
 
 
-def best_subsets(training: Training, largest: int) -> list[Ints]:
-    """The penalised columns chosen at each size from 0 to `largest`."""
-    depth = min(largest, exhaustive_size(len(training.penalised)))
-    chosen = _exhaustive(training, depth) if depth > 1 else [np.empty(0, dtype=int)]
+def best_subsets(training: Training, count: int, previous: Ints | None) -> list[Ints]:
+    """The penalised columns chosen at `count` consecutive sizes: from 0, or those after the previous subset's."""
+    depth = min(count - 1, exhaustive_size(len(training.penalised)))
+    if previous is None:
+        chosen = _exhaustive(training, depth) if depth > 1 else [np.empty(0, dtype=int)]
+    else:
+        chosen = [np.intersect1d(previous, training.penalised)]
     search = _Search(training)
-    while len(chosen) <= largest:
+    while len(chosen) < count + (previous is not None):
         chosen.append(search.grown(chosen[-1]))
-    return chosen
+    return chosen[-count:]
 
 
 def least_squares(training: Training, subsets: list[Ints]) -> Path:

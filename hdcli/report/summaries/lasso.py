@@ -8,6 +8,7 @@ from hdcli.analyses.lasso import LassoDetails
 from hdcli.analyses.result import Result
 from hdcli.core.lasso.splitting import Splits
 from hdcli.errors import counted, listed, quoted
+from hdcli.report.figures.marks import shortened
 from hdcli.report.summaries.lasso_model import error_name, scores_line
 from hdcli.report.widgets import Summary, bar, column_chart, facts, listing, number
 
@@ -87,8 +88,8 @@ def _largest(details: LassoDetails) -> RenderableType:
     by_class = len(effects) > 1
     rows = [
         [
-            details.matrix.features[model.features[j]][:24],
-            *([classes[k][:12]] if by_class else []),
+            shortened(details.matrix.features[model.features[j]]),
+            *([shortened(classes[k], 12)] if by_class else []),
             model.slopes[0, k, j],
             effects[k, j],
             bar(abs(effects[k, j]) / np.abs(effects).max(), 14),
@@ -102,7 +103,9 @@ def _evidence(details: LassoDetails, splits: Splits) -> RenderableType:
     p_values = np.ones(len(splits.frequencies)) if splits.p_values is None else splits.p_values
     order = np.lexsort((-splits.frequencies, p_values))[: min(_SHOWN, np.count_nonzero(splits.frequencies))]
     tested = splits.p_values is not None
-    rows = [[details.matrix.features[j][:24], splits.frequencies[j], *[p_values[j]] * tested] for j in order]
+    rows = [
+        [shortened(details.matrix.features[j]), splits.frequencies[j], *[p_values[j]] * tested] for j in order
+    ]
     return listing([f"In {details.options.splits} splits", "frequency", *["adjusted p"] * tested], rows)
 
 
@@ -116,7 +119,8 @@ def _meaning(details: LassoDetails, scalars: Mapping[str, Any]) -> str:
             return (
                 f"No feature can be singled out for {target} {level}; that does not show that none matters."
             )
-        return f"{counted(found, 'feature')} {'is' if found == 1 else 'are'} related to {target}, given the others, {level}."
+        subject = f"{counted(found, 'feature')} {'is' if found == 1 else 'are'}"
+        return f"{subject} related to {target}, given the others, {level}."
     if not size:
         reason = (
             "clearly improves held-out predictions of" if "cv_error" in scalars else "enters the model of"

@@ -1,0 +1,72 @@
+"""Made-up regressions, and the optimality conditions written apart from the solver."""
+
+import numpy as np
+import pandas as pd
+
+from hdcli.analyses.lasso import lasso
+from hdcli.core.workers import Workers
+from hdcli.options.lasso import LassoOptions
+from hdcli.options.reading import MatrixOptions
+
+FAMILIES = ["gaussian", "binomial", "multinomial", "poisson"]
+
+
+def sample(n, p, family="gaussian", seed=0):
+    rng = np.random.default_rng(seed)
+    z = rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1))
+    return z * rng.uniform(0.5, 3, p) + rng.normal(size=p), outcome(z, family, rng)
+
+
+def outcome(z, family, rng):
+    n, signal = len(z), z[:, 0] - z[:, -1] / 2
+    if family == "multinomial":
+        return (np.outer(signal, [-2, 0, 2]) + rng.gumbel(size=(n, 3))).argmax(axis=1)
+    if family == "binomial":
+        return (2 * signal + rng.logistic(size=n) > 0).astype(int)
+    return rng.poisson(np.exp(1 + signal / 2)) if family == "poisson" else 5 + 2 * signal + rng.normal(size=n)
+
+
+def frame(x, y, **labels):
+    features = pd.DataFrame(np.asarray(x, dtype=float)).rename(columns=lambda j: f"f{j + 1}")
+    return pd.concat([pd.DataFrame({"y": y, **labels}), features], axis=1)
+
+
+def run(x, y, labels=None, reading=None, workers=None, through=None, **options):
+    data, options = frame(x, y, **(labels or {})), LassoOptions(target="y", **options)
+    if through:
+        data.to_parquet(data := through)
+    return lasso(data, options, MatrixOptions(**(reading or {})), workers or Workers())
+
+
+def dense(result):
+    """The intercepts (K,) and the features' coefficients (K, p)."""
+    model = result.details.regression.model
+    b = np.zeros((model.slopes.shape[1], result.details.matrix.shape[1]))
+    b[:, model.features] = model.slopes[0]
+    return model.fixed[0, :, 0], b
+
+
+def violation(result, x, y, weights=None, factors=1.0):
+    """The largest miss of the optimality conditions, as a share of lambda."""
+    options, family, penalty = result.details.options, result.scalars["family"], result.scalars["lambda"]
+    w = np.full(len(x), 1 / len(x)) if weights is None else weights / weights.sum()
+    intercepts, b = dense(result)
+    eta = intercepts[:, None] + b @ x.T
+    if family == "multinomial":
+        odds = np.exp(eta - eta.max(axis=0))
+        residuals = (y == np.unique(y)[:, None]) - odds / odds.sum(axis=0)
+    else:
+        residuals = y - (
+            eta
+            if family == "gaussian"
+            else np.exp(eta)
+            if family == "poisson"
+            else (1 + np.tanh(eta / 2)) / 2
+        )
+    centred = x - w @ x
+    scale = np.sqrt(w @ centred**2) if options.scale else 1.0
+    descent = (residuals * w) @ centred / scale - penalty * factors * (1 - options.l1_ratio) * b * scale
+    l1 = penalty * factors * options.l1_ratio
+    at_zero = np.maximum((descent if options.nonnegative else np.abs(descent)) - l1, 0)
+    misses = np.where(b == 0, at_zero, np.abs(descent - l1 * np.sign(b)))
+    return max(misses.max(), np.abs(residuals @ w).max()) / penalty

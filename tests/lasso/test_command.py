@@ -1,0 +1,117 @@
+"""The command: its tables, its refusals, its figure and its saved models."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.lasso.support import FAMILIES, sample
+from tests.support import ROOT, SAMPLE_DATA, read_table, write_matrix
+
+
+@pytest.fixture
+def table(hd):
+    x, y = sample(40, 60)
+    sites = np.array(["north", "east", "west", "east"])[np.arange(40) % 4]
+    labels = {"y": y + 9 * (sites == "west"), "site": sites, "same": "a", "lone": ["x"] + ["z"] * 39}
+    return write_matrix("data.csv", x, **labels)
+
+
+def test_tables_and_record(hd, table):
+    said = hd("lasso", table, "--target", "y", "--keep", "site", "--out-dir", "out").said
+    coefficients, curve, path = (read_table(f"out/{name}.csv") for name in ("coefficients", "cv", "path"))
+    result = json.loads(Path("out/run.json").read_text())["result"]
+    assert list(coefficients["feature"][:3]) == ["(intercept)", "site=north", "site=west"]
+    assert coefficients["coefficient"][2] == pytest.approx(9, abs=1.5)
+    assert list(curve) == ["lambda", "error", "se", "n_nonzero"]
+    assert curve["lambda"].is_monotonic_decreasing
+    chosen = curve[curve["lambda"] == result["lambda"]].iloc[0]
+    assert chosen["n_nonzero"] == result["n_nonzero"] == len(coefficients) - 3
+    assert chosen["error"] == pytest.approx(result["cv_error"])
+    on_path = path[path["lambda"] == result["lambda"]]
+    np.testing.assert_allclose(on_path["coefficient"], coefficients["coefficient"], atol=1e-3)
+    assert "10-fold CV" in said
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "--target COL is needed"),
+        ("--target same", "nothing to predict"),
+        ("--target id", "too many for classes"),
+        ("--target lone", "leave it out with --where"),
+        ("--target site --family gaussian", "needs numbers"),
+        ("--target site --family binomial", "needs two"),
+        ("--target site --p-values", "--stability"),
+        ("--target site --best-subset 2", "least squares"),
+        ("--target f1 --family poisson", "needs counts"),
+        ("--target y --lambda 0", "no unique fit"),
+        ("--target y --lambda 1 --folds 5", "cannot be used together"),
+        ("--target y --alpha 0.5", "--l1-ratio"),
+        ("--target y --keep Y", "the target itself"),
+        ("--target y --weights f1", "--weights cannot be"),
+        ("--target y --best-subset 50", "more than the 39"),
+        ("--target y --fold-column same", "too few folds"),
+        ("--target y --cv-time site", "--cv-forward"),
+        ("--target y --cv-groups site --p-values", "independent rows"),
+        ("--target y --rows 2 --family gaussian", "too few"),
+        ("--target y --plot a.png --color site", "--color does not apply"),
+    ],
+)
+def test_refusals(hd, table, flags, message):
+    assert message in hd("lasso", table, *flags.split(), code=2).said
+
+
+def test_constant_features_leave_only_the_mean(hd):
+    write_matrix("data.csv", np.ones((6, 2)), y=[1, 2, 3, 4, 5, 9])
+    assert "no penalty to choose" in hd("lasso", "data.csv", "--target", "y", code=2).said
+    for ratio in (0, 1):
+        coefficients = hd("lasso", "data.csv", "--target", "y", "--lambda", 1, "--l1-ratio", ratio).table()
+        assert coefficients["coefficient"].tolist() == pytest.approx([4])
+
+
+@pytest.mark.parametrize(
+    "flags", ["y --relax", "site", "y --lambda 100", "y --best-subset auto", "y --l1-ratio 0 --loo"]
+)
+def test_figure(hd, table, flags):
+    hd("lasso", table, "--target", *flags.split(), "--plot", "figure.svg")
+    drawn = Path("figure.svg").read_text()
+    assert "Coefficient paths" in drawn
+    assert ("Cross-validation" in drawn) == ("--lambda" not in flags)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_saved_model_repeats_its_predictions(hd, family):
+    x, y = sample(60, 12, family)
+    x[::7, 0] = np.nan
+    write_matrix("data.csv", x, y=y, site=["a", "b", "c"] * 20)
+    flags = ["--target", "y", "--family", family, "--keep", "site", "--missing", "mean", "--lambda", 0.05]
+    hd("lasso", "data.csv", *flags, "--save-model", "m.hdmodel", "--out-dir", "out")
+    data = read_table("data.csv")
+    data[["id", *data.columns[:0:-1]]].to_csv("reordered.csv", index=False)
+    record = hd("apply", "m.hdmodel", "reordered.csv", "-o", "new.csv", "--json").record["result"]
+    trained = json.loads(Path("out/run.json").read_text())["result"]
+    np.testing.assert_allclose(
+        read_table("new.csv")["prediction"], read_table("out/predictions.csv")["prediction"]
+    )
+    assert record["error"] == pytest.approx(trained["training_error"])
+    data.drop(columns="y").to_csv("unlabelled.csv", index=False)
+    assert "no values to score" in hd("apply", "m.hdmodel", "unlabelled.csv").said
+    data.assign(site="d").to_csv("elsewhere.csv", index=False)
+    assert "never saw 'd'" in hd("apply", "m.hdmodel", "elsewhere.csv", code=2).said
+
+
+def test_a_model_without_features_predicts_the_mean(hd, table):
+    hd("lasso", table, "--target", "y", "--lambda", 100, "--save-model", "m.hdmodel")
+    np.testing.assert_allclose(
+        hd("apply", "m.hdmodel", table).table()["prediction"], read_table(table)["y"].mean()
+    )
+
+
+def test_khan_tumours_from_a_fresh_model_and_one_of_format_1(hd):
+    said = hd("lasso", SAMPLE_DATA / "khan.csv", "--target", "tumor", "--save-model", "m.hdmodel").said
+    assert "multinomial" in said
+    for model in ("m.hdmodel", ROOT / "tests" / "models" / "lasso-v1.hdmodel"):
+        result = hd("apply", model, SAMPLE_DATA / "khan_test.csv", "--json").record["result"]
+        assert (result["n_scored"], result["n_misclassified"]) == (20, 0)
