@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NoReturn
 
 import click
@@ -22,12 +21,7 @@ COMMANDS = {
     "Estimate and predict": ("lasso", "shrink", "apply"),
     "Look and learn": ("inspect", "plot", "simulate"),
 }
-_PANELS = {
-    name: panel
-    for panel, names in COMMANDS.items()
-    for name in names
-    if find_spec(f"hdcli.cli.{name.replace('-', '_')}")
-}
+_PANELS = {name: panel for panel, names in COMMANDS.items() for name in names}
 
 
 class _Commands(click.Group):
