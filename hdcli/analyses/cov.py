@@ -52,7 +52,7 @@ def cov(data: Data, options: CovOptions, reading: MatrixOptions, workers: Worker
         return Table.of({"feature": features}).with_block(features, _embedded(matrix, fitted))
 
     def eigenvalues() -> Table:
-        zeros = (0, np.count_nonzero(~fitted))
+        zeros = (0, int(np.count_nonzero(~fitted)))
         before, after = (np.pad(each.eigenvalues(), zeros) for each in (sample, shrunk))
         return Table.of({"component": np.arange(1, len(features) + 1), "sample": before, "shrunk": after})
 
@@ -89,11 +89,11 @@ def _centred(dataset: Dataset, options: CovOptions, workers: Workers) -> tuple[F
     matrix = dataset.matrix
     preparation = fit_preparation(matrix.source, dataset.recipe(center=True), workers, dataset.moments)
     features, constant = matrix.features[preparation.kept], preparation.constant
-    n, p = matrix.shape[0], len(features)
-    if n < 2 or np.count_nonzero(~constant) < 2:
+    n, p, n_varying = matrix.shape[0], len(features), int(np.count_nonzero(~constant))
+    if n < 2 or n_varying < 2:
         raise InputError(
-            f"{matrix.name} has {counted(n, 'sample')} and {counted(np.count_nonzero(~constant), 'feature')} "
-            "that are not constant; a covariance matrix needs 2 of each"
+            f"{matrix.name} has {counted(n, 'sample')} and {counted(n_varying, 'varying feature')}; "
+            "a covariance matrix needs 2 of each"
         )
     lifts_constants = options.method in ("ledoit-wolf", "oas") and options.target in (None, "identity")
     fitted = np.ones(p, dtype=bool) if lifts_constants and not options.scaled else ~constant
@@ -114,8 +114,8 @@ def _estimated(x: Floats, sizes: Floats, options: CovOptions, workers: Workers) 
     """Divides x in place. Without scaling the divisor is a power of two, which changes no digit."""
     n, p = x.shape
     scale = np.full(p, math.ldexp(1.0, math.frexp(sizes.max())[1]))
-    if (sizes[sizes > 0] < _SMALLEST_SCALE * scale[0]).any():
-        raise InputError("the features' scales differ by more than 1e60; rescale them")
+    if (sizes[sizes > 0] < max(_SMALLEST_SCALE * scale[0], 1e-140)).any():
+        raise InputError("some features vary by less than 1e-140, or 1e-60 of the largest; rescale them")
     if options.scaled:
         scale = column_scales(x, workers) if options.method == "nonlinear" else sizes
     x /= scale

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
+from hdcli.core.shrinkage.fit import median
 
 # Variances are raised to this share of their median, so that a zero has a logarithm.
 _FLOOR = 1e-5
@@ -44,8 +45,7 @@ def fit_variance_prior(variances: Floats, df: Floats | Ints | float) -> Variance
     values, half_df = variances[usable], dfs[usable] / 2
     if len(values) < 2:
         return VariancePrior(0.0, float(values.sum()))
-    middle = [(len(values) - 1) // 2, len(values) // 2]
-    values = np.maximum(values, _FLOOR * np.partition(values, middle)[middle].mean())
+    values = np.maximum(values, _FLOOR * median(values))
     halves, which = np.unique(half_df, return_inverse=True)
     logs = np.log(values) - (_polygamma(0, halves) - np.log(halves))[which]
     excess = float(logs.var(ddof=1) - _polygamma(1, halves)[which].mean())

@@ -22,6 +22,7 @@ def test_figures_show_their_parts(hd, command, texts):
     hd(*command, "--plot", "figure.svg")
     drawn = Path("figure.svg").read_text()
     assert [text for text in texts if text not in drawn] == []
+    assert "mathdefault" not in drawn
 
 
 @pytest.mark.parametrize("command", ["shrink", "cov"])

@@ -1,7 +1,7 @@
 """Estimates and standard errors from the columns of a table."""
 
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import pyarrow.compute as pc
@@ -178,14 +178,18 @@ def _id_column(rows: Rows, reading: MatrixOptions, by: str | None) -> str | None
 
 
 def _repeated_ids(rows: Rows, column: str) -> Iterator[str]:
-    """Only the first ids are looked for, which finds stacked and interleaved tables at little cost."""
-    ids = rows.strings(column)
+    """Only the first ids are looked for, which finds stacked and interleaved tables at little cost.
+
+    Without a column of text that could tell such tables apart, only the start of a long input is searched.
+    """
+    texts = [name for name in rows.columns if name not in rows.numeric and name != column]
+    pieces = [piece for piece in rows.pieces if piece.n_rows]
+    ids = replace(rows, pieces=pieces if texts else pieces[:2]).strings(column)
     first = pc.unique(ids[:_IDS_LOOKED_FOR])
     counted_ids = pc.value_counts(ids.filter(pc.is_in(ids, first)))
     counts = arrow.raw_values(counted_ids.field("counts"), np.int64)
     if np.count_nonzero(counts > 1) > len(counts) / 2:
         examples = arrow.to_texts(counted_ids.field("values"))[counts > 1][:3]
-        texts = [name for name in rows.columns if name not in rows.numeric and name != column]
         such_as = f", such as {listed(texts, 3)}" if texts else ""
         yield (
             f"Ids repeat in {quoted(column)} ({listed(examples)}, ..), and all rows were shrunk together. "

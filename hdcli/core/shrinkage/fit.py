@@ -24,27 +24,32 @@ class Fit:
         """Stein's unbiased estimate of the total squared error, for independent normal errors."""
         if self.slopes is None:
             return None
-        return float(((self.values - x) ** 2).sum() + (v * (2 * self.slopes - 1)).sum())
+        moves = self.values - x
+        return float(moves @ moves + 2 * (v @ self.slopes) - v.sum())
 
     def limited(self, x: Floats, v: Floats, limit: float) -> "Fit":
         """Limited translation (Efron and Morris 1972): no value moves by more than `limit` standard errors."""
         reach = limit * np.sqrt(v)
-        values = np.clip(self.values, x - reach, x + reach)
-        held = values != self.values
-        slopes = None if self.slopes is None else np.where(held, 1.0, self.slopes)
-        return replace(self, values=values, slopes=slopes, n_limited=int(held.sum()))
+        held = np.flatnonzero(np.abs(self.values - x) > reach)
+        assert self.slopes is not None
+        values, slopes = self.values.copy(), self.slopes.copy()
+        values[held], slopes[held] = x[held] + np.copysign(reach[held], values[held] - x[held]), 1.0
+        return replace(self, values=values, slopes=slopes, n_limited=len(held))
 
 
-def weighted_center(x: Floats, weights: Floats, toward_zero: bool) -> tuple[float, Floats]:
-    """The centre, and each estimate's share in it."""
+def weighted_center(x: Floats, weights: Floats | None, toward_zero: bool) -> tuple[float, Floats]:
+    """The centre, and each estimate's share in it. Without weights, all count the same."""
     if toward_zero:
-        return 0.0, np.zeros(len(x))
+        return 0.0, np.broadcast_to(0.0, len(x))
+    if weights is None:
+        return float(x[0] + (x - x[0]).mean()), np.broadcast_to(1 / len(x), len(x))
     shares = weights / weights.sum()
     anchor = x[shares.argmax()]  # so that equal estimates are exactly their own mean
-    return float(anchor + (shares * (x - anchor)).sum()), shares
+    return float(anchor + shares @ (x - anchor)), shares
 
 
 def median(values: Floats) -> float:
     """NumPy's own imports its masked arrays, which costs more than most fits."""
-    middle = [(len(values) - 1) // 2, len(values) // 2]
-    return float((np.partition(values, middle)[middle] / 2).sum())
+    half = len(values) // 2
+    parted = np.partition(values, half)
+    return float(parted[half] if len(values) % 2 else parted[half] / 2 + parted[:half].max() / 2)

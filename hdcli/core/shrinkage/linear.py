@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdcli.core.arrays import Floats
+from hdcli.core.blocks import spans
 from hdcli.core.shrinkage.fit import Fit, weighted_center
 
 _GRID_POINTS = 80
@@ -12,10 +13,11 @@ _GRID_POINTS = 80
 _POOL_FROM = 2000
 _POOL_LOG_WIDTH = 0.02
 _TOLERANCE = 1e-11
+_BLOCK_ROWS = 2**13  # temporaries of this size stay in cache
 
 
 def fixed_share(x: Floats, kept: Floats, toward_zero: bool) -> Fit:
-    center, shares = weighted_center(x, np.ones(len(x)), toward_zero)
+    center, shares = weighted_center(x, None, toward_zero)
     return Fit(
         values=np.where(kept == 1, x, center + kept * (x - center)),
         center=center,
@@ -43,25 +45,26 @@ def sure_shrinkage(x: Floats, v: Floats, toward_zero: bool, *, lost: int, guarde
     That is sum(B^2 e^2 - 2 (1 - lost / p) B v). With `lost` counting only the fitted centre it is SURE;
     with two more, equal variances give positive-part James-Stein.
     """
-    center, shares = weighted_center(x, np.ones(len(x)), toward_zero)
+    center, shares = weighted_center(x, None, toward_zero)
     e = x - center
     risk = _Risk(v, e**2, (1 - lost / len(x)) * v)
     prior = risk.minimiser()
     floor = _plausible_prior(v, risk.squares, prior) if guarded else prior
-    precision = 1 / (v + floor)
+    precision = np.reciprocal(v + floor)
     share = v * precision
+    pull = precision * e  # share * pull is how fast a value rises with A
     # A is the root of an equation in the data, which gives its derivative by each e_j.
     if floor > prior:
-        prior_slopes = 2 * e * precision / (risk.squares * precision**2).sum()
+        prior_slopes = pull * (2 / (pull @ pull))
     elif prior > 0 and (curvature := risk.derivatives(prior)[1]) > 0:
-        prior_slopes = 4 * share**2 * precision * e / curvature
+        prior_slopes = share**2 * pull * (4 / curvature)
     else:
         prior_slopes = np.zeros(len(x))
     prior_slopes -= shares * prior_slopes.sum()
     return Fit(
         values=x - share * e if floor else np.full(len(x), center),
         center=center,
-        slopes=1 - share * (1 - shares - precision * e * prior_slopes),
+        slopes=1 - share * (1 - shares - pull * prior_slopes),
         shrinkage=float(share.mean()),
         prior_sd=floor**0.5,
     )
@@ -89,12 +92,16 @@ class _Risk:
         return start if coarse is self else self._refined(start, *bracket)
 
     def derivatives(self, prior: float) -> tuple[float, float]:
-        precision = 1 / (self.v + prior)
-        share = self.v * precision
-        fall = share * precision  # -dB/dA
-        taken = share * self.squares
-        first = 2 * (fall * (self.credits - taken)).sum()
-        return float(first), float(2 * (fall * precision * (3 * taken - 2 * self.credits)).sum())
+        first = second = 0.0
+        for rows in spans(len(self.v), _BLOCK_ROWS):
+            precision = 1 / (self.v[rows] + prior)
+            share = self.v[rows] * precision
+            fall = share * precision  # -dB/dA
+            taken = share * self.squares[rows]
+            gap = self.credits[rows] - taken
+            first += 2 * float(fall @ gap)
+            second += 2 * float((fall * precision) @ (taken - 2 * gap))
+        return first, second
 
     def _refined(self, prior: float, low: float, high: float) -> float:
         while high - low > _TOLERANCE * high:
@@ -110,7 +117,7 @@ class _Risk:
         bins = (np.log(self.v / self.v.min()) / _POOL_LOG_WIDTH).astype(int)
         counts = np.bincount(bins)
         v, squares, credits = (
-            np.bincount(bins, each)[counts > 0] for each in (self.v, self.squares, self.credits)
+            np.bincount(bins, each)[counts > 0].astype(float) for each in (self.v, self.squares, self.credits)
         )
         return _Risk(v / counts[counts > 0], squares, credits)
 
@@ -123,10 +130,9 @@ def _plausible_prior(v: Floats, squares: Floats, prior: float) -> float:
     """
     ceiling = 2 * len(v) + 4 * (2 * len(v)) ** 0.5
     while True:
-        precision = 1 / (v + prior)
-        terms = squares * precision
-        total = float(terms.sum())
+        precision = np.reciprocal(v + prior)
+        total = float(squares @ precision)
         if total <= ceiling * (1 + _TOLERANCE):
             return prior
         # Newton's method on 1 / total, which is concave, so the steps rise to the root.
-        prior += (total / ceiling - 1) * total / float((terms * precision).sum())
+        prior += (total / ceiling - 1) * total / float((squares * precision) @ precision)

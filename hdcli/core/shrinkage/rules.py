@@ -1,12 +1,14 @@
 """One rule on one set of estimates, whatever their unit and whichever of them can enter a fit."""
 
 import math
+import sys
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from hdcli.core.arrays import Bools, Floats
+from hdcli.core.blocks import ALL
 from hdcli.core.shrinkage import linear, thresholds
 from hdcli.core.shrinkage.fit import Fit, median
 from hdcli.core.workers import Workers
@@ -66,11 +68,12 @@ def shrink_estimates(
     `bounds` on the size of each true value are for the minimax rule.
     """
     values = np.where(np.isnan(se), np.nan, estimates)
-    unit, fitted, vague = _sorted_out(values, se)
+    unit, usable, vague = _sorted_out(values, se)
     posterior = _certain_posterior(values, se) if rule.level else {}
-    if not fitted.any():
+    if not usable.any():
         center = 0.0 if rule.toward_zero else math.nan
         return Shrunk(values=np.where(vague, center, values), posterior=posterior, center=center)
+    fitted = ALL if usable.all() else np.flatnonzero(usable)
     x, v = values[fitted] / unit, (se[fitted] / unit) ** 2
     too_few = len(x) < rule.fewest
     if too_few:
@@ -105,11 +108,10 @@ def _sorted_out(values: Floats, se: Floats) -> tuple[float, Bools, Bools]:
 
     The unit is a power of two, so that dividing by it changes no digit.
     """
-    present = ~np.isnan(values)
-    noisy = present & (se > np.abs(values) / _RANGE)
+    noisy = se > np.abs(values) / _RANGE  # and neither is missing
     finite = se[noisy & np.isfinite(se)]
     unit = math.ldexp(0.5, math.frexp(median(finite))[1]) if len(finite) else 1.0
-    vague = noisy & (se / _RANGE > unit)
+    vague = noisy & (se > min(unit * _RANGE, sys.float_info.max))
     return unit, noisy & ~vague & (se > unit / _RANGE), vague
 
 

@@ -7,6 +7,7 @@ from hdcli.errors import InputError
 from hdcli.report.figure import MUTED, PALETTE
 
 if TYPE_CHECKING:
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 _MOST_MARKED = 60
@@ -40,3 +41,17 @@ def draw(result: Result, figure: "Figure", color: str | None) -> None:
         yscale="log",
     )
     against.legend(loc="upper left")
+    for axis in (by_rank.yaxis, against.xaxis, against.yaxis):
+        _plain_log_labels(axis)
+
+
+def _plain_log_labels(axis: "Axis") -> None:
+    """The usual ones need mathtext. A range of less than a decade gets evenly spaced ticks."""
+    from matplotlib.ticker import MaxNLocator, NullLocator
+
+    low, high = axis.get_view_interval()
+    if high < 10 * low:
+        axis.set_major_locator(MaxNLocator(5))
+        axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")

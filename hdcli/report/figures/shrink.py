@@ -68,4 +68,7 @@ def _distributions(axes: "Axes", before: Floats, after: Floats) -> None:
     axes.stairs(np.histogram(after, edges)[0], edges, color=PALETTE[0], fill=True, alpha=0.6, label="shrunk")
     axes.stairs(np.histogram(before, edges)[0], edges, color=PALETTE[1], linewidth=1.3, label="estimate")
     axes.set(ylabel="Count", yscale="log" if len(before) > 10_000 else "linear")
+    axes.locator_params(axis="x", nbins=6)
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.yaxis.set_minor_formatter("")
     axes.legend()

@@ -86,7 +86,17 @@ def _curve(axes: "Axes", rows: list[dict[str, Any]], along: str, index: int, nam
     colour = PALETTE[index % len(PALETTE)]
     axes.plot(x, theory, color=colour, linewidth=1.2, marker="_" if len(rows) == 1 else "", markersize=24)
     marker = MARKERS[index % len(MARKERS)]
-    axes.errorbar(x, simulated, 2 * se, fmt=marker, color=colour, markersize=4, elinewidth=0.8, label=name)
+    axes.errorbar(
+        x,
+        simulated,
+        2 * se,
+        fmt=marker,
+        color=colour,
+        markerfacecolor="none",
+        markersize=5,
+        elinewidth=0.8,
+        label=name,
+    )
 
 
 def _legend(figure: "Figure", axes: "Axes") -> None:
@@ -95,7 +105,9 @@ def _legend(figure: "Figure", axes: "Axes") -> None:
     handles, names = axes.get_legend_handles_labels()
     entries = {
         "theory": Line2D([], [], color="black", linewidth=1.2),
-        "simulated ± 2 se": Line2D([], [], color="black", marker="o", markersize=4, linestyle=""),
+        "simulated ± 2 se": Line2D(
+            [], [], color="black", marker="o", markerfacecolor="none", markersize=5, linestyle=""
+        ),
         **dict(list(zip(names, handles, strict=True))[:_MOST_IN_LEGEND]),
     }
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=4)

@@ -95,7 +95,7 @@ def _comparison(table: Table) -> RenderableType:
 def _largest_moves(details: ShrinkDetails) -> RenderableType:
     estimates, shrunk = details.estimates, details.outcome.columns["shrunk"]
     moves = np.fmax(np.abs(shrunk - estimates.values), 0)
-    count = min(_LARGEST_MOVES, np.count_nonzero(moves))
+    count = min(_LARGEST_MOVES, int(np.count_nonzero(moves)))
     rows = np.sort(np.argpartition(-moves, max(count - 1, 0))[:count])
     columns = (estimates.names(rows), estimates.values[rows], estimates.se[rows], shrunk[rows])
     order = np.argsort(-moves[rows], kind="stable")
@@ -109,7 +109,9 @@ def _meaning(scalars: dict[str, Any]) -> str:
         return "The estimates stay as they were."
     if scalars["unshrunk_error"]:
         return f"Against the truth, shrinking {_change(scalars['error'] / scalars['unshrunk_error'])}."
-    if scalars["sure"] is None or not scalars["unshrunk_risk"]:
+    if not 0 < scalars["unshrunk_risk"] < np.inf:
+        return "The estimates were shrunk, but their squared errors are beyond the range of a double."
+    if scalars["sure"] is None:
         return "Estimates within the threshold became the centre, and the others are unchanged."
     share = scalars["sure"] / scalars["unshrunk_risk"]
     if share <= 0:

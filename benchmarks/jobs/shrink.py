@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import numpy as np
+import pyarrow.csv
+
+from benchmarks.data import factor_matrix
+from benchmarks.harness import Job
+from benchmarks.jobs.fdr import association_table
+
+TABLE = {"table": association_table(1_000_000)}
+
+
+def same_shrunk(ours: Path, theirs: Path) -> None:
+    def column(folder: Path) -> np.ndarray:
+        tabs = pyarrow.csv.ParseOptions(delimiter="\t")
+        return pyarrow.csv.read_csv(folder / "out.tsv", parse_options=tabs)["shrunk"].to_numpy()
+
+    np.testing.assert_allclose(column(ours), column(theirs), atol=1e-4)
+
+
+def shrink(flags: str = "") -> str:
+    return f"{{hd}} shrink {{table}} --estimate beta --se se {flags} -o {{out}}/out.tsv"
+
+
+def method_job(name: str, method: str, what: str) -> Job:
+    return Job(
+        name=name,
+        description=f"{what}, 1,000,000 estimates, table in and out",
+        inputs=TABLE,
+        hd=shrink(f"--method {method}"),
+        peers={"polars": f"{{python}} {{peers}}/shrink_polars.py {{table}} {{out}}/out.tsv {method}"},
+        target=2,
+        check=same_shrunk,
+    )
+
+
+JOBS = [
+    Job(
+        name="shrink-beside-fdr",
+        description="The default, 1,000,000 estimates, beside `hd fdr` on the same table",
+        inputs=TABLE,
+        hd=shrink(),
+        peers={"hd fdr": "{hd} fdr {table} -o {out}/out.tsv"},
+        target=1 / 3,
+    ),
+    method_job("shrink", "auto", "The default"),
+    method_job("shrink-james-stein", "james-stein", "James-Stein"),
+    method_job("shrink-soft", "soft", "Soft threshold by SURE"),
+    method_job("shrink-mixture", "mixture", "Mixture (the peer gives no intervals)"),
+    Job(
+        name="shrink-matrix",
+        description="Column means of 500 x 20,000",
+        inputs={"matrix": factor_matrix(500, 20_000)},
+        hd="{hd} shrink {matrix} -o {out}/out.tsv",
+        peers={"limma": "Rscript {peers}/shrink_means.R {matrix} {out}/out.tsv"},
+        target=2,
+        check=same_shrunk,
+    ),
+]
