@@ -183,3 +183,10 @@ def test_bad_cells_are_named(hd, x, se, named):
 )
 def test_options_that_would_be_ignored_are_refused(hd, flags, named):
     assert named in hd("shrink", BATTING, *flags.split(), code=2).said
+
+
+def test_a_matrix_beyond_the_memory_budget_gives_the_same_answer(hd):
+    np.save("m.npy", np.random.default_rng(0).normal(size=(300, 2000)) + np.linspace(0, 0.2, 2000))
+    pd.testing.assert_frame_equal(
+        hd("shrink", "m.npy", "--memory", "24M").table(), hd("shrink", "m.npy").table()
+    )

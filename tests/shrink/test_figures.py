@@ -29,3 +29,9 @@ def test_figures_show_their_parts(hd, command, texts):
 def test_a_colour_that_cannot_apply_is_refused(hd, command):
     arguments = (SAMPLE_DATA / "khan.csv", "--top-variable", 9, "--plot", "figure.png", "--color", "tumor")
     assert "--color" in hd(command, *arguments, code=2).said
+
+
+def test_equal_estimates_can_be_drawn(hd):
+    Path("equal.csv").write_text("estimate,se\n" + "1e18,1\n" * 40)
+    hd("shrink", "equal.csv", "--plot", "figure.svg")
+    assert "Count" in Path("figure.svg").read_text()

@@ -64,7 +64,9 @@ def _each_estimate(axes: "Axes", details: ShrinkDetails) -> None:
 
 
 def _distributions(axes: "Axes", before: Floats, after: Floats) -> None:
-    edges = np.histogram_bin_edges(before, min(_BINS, 5 + int(len(before) ** 0.5)))
+    both = np.append(before, after) if len(before) else np.zeros(1)
+    margin = 1e-9 * np.abs(both).max() or 0.5  # equal values still need bins of some width
+    edges = np.linspace(both.min() - margin, both.max() + margin, min(_BINS, 5 + int(len(before) ** 0.5)))
     axes.stairs(np.histogram(after, edges)[0], edges, color=PALETTE[0], fill=True, alpha=0.6, label="shrunk")
     axes.stairs(np.histogram(before, edges)[0], edges, color=PALETTE[1], linewidth=1.3, label="estimate")
     axes.set(ylabel="Count", yscale="log" if len(before) > 10_000 else "linear")
