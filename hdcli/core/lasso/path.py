@@ -84,8 +84,8 @@ class Tracer:
     def _reference(self, penalty: float, ridge_slope: float | None = None) -> float:
         """What violations are shares of: the penalty's largest slope, unless rounding is coarser than that."""
         training, ids = self.training, self._solver.ids
-        slope = penalty * training.l1_ratio
-        if training.l1_ratio == 0:
+        slope = penalty * training.l1_ratio if penalty else 1e-3 * self._top
+        if training.l1_ratio == 0 and penalty:
             b = self._solver.point.b.reshape(len(ids), -1) * (training.factors * training.norm)[ids, None]
             slope = ridge_slope or min(penalty * float(np.abs(b).max()) or self._top, self._top)
         return max(slope, SMALLEST_RATIO * self._top) if self.lambda_max else max(slope, self._size) or 1.0
@@ -113,6 +113,7 @@ class Tracer:
         """Go on in full precision."""
         solver = self._solver
         self.training = solver.training = self.training.exact()
+        solver.most_drift = 0
         solver.focus(solver.ids)
         solver.restart(solver.point.b)
         return self.training
@@ -143,8 +144,8 @@ class Tracer:
         width, n = training.design.shape
         active = solver.ids[solver.point.b.reshape(len(solver.ids), -1).any(axis=1)]
         spare = max(30, width // 40) + len(active) // 2
-        if n > width and len(active) > width // 3:  # a miss would cost more than the columns left out
-            spare = width
+        if n > width:  # in tall data a column's pull changes little as others enter, and a miss is dear
+            spare += max(0, np.count_nonzero(self._pulls[-1] > 0.8 * last * training.l1_ratio) - len(active))
         elif (
             training.design.cache is None and n < width
         ):  # passes are dear, so they should seldom find a miss

@@ -35,7 +35,7 @@ class Point:
 class Solver:
     def __init__(self, training: Training) -> None:
         self.training, self.ids = training, np.zeros(1, dtype=int)
-        self._n_outputs = len(training.y)
+        self._n_outputs, self.most_drift = len(training.y), _MOST_DRIFT
         self._factor: Factor | None = None
         self._factored_ridge, self._factored_size, self._wasted, self._intake = 0.0, 0, 0.0, 8
         self._earlier: Point | None = None  # the solution before the last
@@ -67,6 +67,7 @@ class Solver:
         # The intercept is held tighter, as its error passes into every column that is off centre.
         self._unit = np.repeat(norm * np.where(factors > 0, np.minimum(factors, 1), 0.1), k)
         self._is_free, self._excess = factors == 0, np.empty(len(self._all))
+        self._last_descent: Floats | None = None
 
     def restart(self, b: Floats, earlier: Floats | None = None) -> None:
         """Go to these coefficients, which followed the `earlier` ones on a path."""
@@ -85,6 +86,8 @@ class Solver:
             self._follow(self._earlier, longest=1.5)
         self._earlier = start
         self._objective = self._value(self.point)
+        if self._last_descent is not None:
+            self._sweep_unchecked(self._last_descent)
         before, best, lowest, idle = None, np.inf, np.inf, 0
         for iteration in range(_MAX_ITERATIONS):
             here = self.point
@@ -100,7 +103,18 @@ class Solver:
             if before and not is_exact:
                 self._follow(before, longest=100.0)
             before = here
+        needed_sweeps = self._factor is None and (
+            before or (self._last_descent is not None and worst > tolerance / 4)
+        )
+        self._last_descent = descent if needed_sweeps else None
         return worst
+
+    def _sweep_unchecked(self, last_descent: Floats) -> None:
+        """Where the last lambda needed a sweep, so will this one, and the gradient that would show it is saved."""
+        here = self.point
+        kernels.violations(last_descent, here.b, self._l1, self._l2, self._bounded, self._unit, self._excess)
+        target, change = self._sweeps(None, 0.0, there_and_back=False)
+        self._accept(target, here.eta + change)
 
     def _at(self, b: Floats, eta: Floats) -> Point:
         training = self.training
@@ -115,7 +129,7 @@ class Solver:
             by_column = b.reshape(len(self.ids), -1)
             by_column[self._is_free] -= by_column[self._is_free].mean(axis=1, keepdims=True)
         drift = drift or self.point.drift + 1
-        if drift > _MOST_DRIFT:
+        if drift > self.most_drift:
             eta, drift = self.columns.combine(b, eta), 1.0
         point = self._at(b, eta)
         point.drift = drift
@@ -166,7 +180,7 @@ class Solver:
         fits = 30 * size**2 <= self.training.room
         if isinstance(self.columns, Columns) and not (fits and (self._factor or iteration >= price / 3)):
             self._factor = None
-            target, change = self._sweeps(self.columns, descent, tolerance, there_and_back=iteration > 0)
+            target, change = self._sweeps(descent, tolerance, there_and_back=iteration > 0)
         else:
             target = self._newton(descent, tolerance, price)
             change = self.columns.combine(target - here.b, here.eta)
@@ -188,9 +202,12 @@ class Solver:
         return self.training.family.name != "gaussian" or self._ridge != self._factored_ridge
 
     def _sweeps(
-        self, columns: Columns, descent: Floats, tolerance: float, there_and_back: bool
+        self, descent: Floats | None, tolerance: float, there_and_back: bool
     ) -> tuple[Floats, Floats]:
-        here, k = self.point, self._n_outputs
+        """New coefficients and the change in eta. Without the gradient, each coordinate finds its own."""
+        here, k, columns = self.point, self._n_outputs, self.columns
+        assert isinstance(columns, Columns)
+        unknown, descent = (here.residuals, 0 * here.b) if descent is None else (0.0, descent)
         curvature = self.training.family.curvature(here.mean, self.training.weights)
         chosen = np.flatnonzero((here.b != 0) | (self._excess > tolerance / 2))
         order = [(output, chosen[chosen % k == output]) for output in range(k)]
@@ -202,7 +219,7 @@ class Solver:
         model = self._l1, self._l2, self._bounded, b
         for output, coordinates in order:
             pull, within = (
-                curvature.times(change)[output].astype(dtype),
+                (curvature.times(change) - unknown)[output].astype(dtype),
                 curvature.within(output).astype(dtype),
             )
             kernels.sweep(
