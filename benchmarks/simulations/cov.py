@@ -3,7 +3,8 @@
 import numpy as np
 
 from hdcli.core.covariance.linear import toward_identity
-from hdcli.core.covariance.nonlinear import column_scales, nonlinear_shrinkage
+from hdcli.core.covariance.nonlinear import nonlinear_shrinkage
+from hdcli.core.covariance.scales import column_scales
 from hdcli.core.workers import Workers, blas_threads
 
 SHAPES = [(200, 20), (120, 60), (81, 80), (40, 100)]

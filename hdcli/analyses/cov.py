@@ -14,7 +14,8 @@ from hdcli.analyses.result import Result
 from hdcli.core.arrays import Bools, Floats, Texts
 from hdcli.core.covariance import linear
 from hdcli.core.covariance.analytical import FEWEST_DEGREES
-from hdcli.core.covariance.nonlinear import column_scales, nonlinear_shrinkage
+from hdcli.core.covariance.nonlinear import nonlinear_shrinkage
+from hdcli.core.covariance.scales import column_scales
 from hdcli.core.covariance.spectral import Spectral
 from hdcli.core.preparation import fit_preparation
 from hdcli.core.workers import Workers

@@ -207,3 +207,9 @@ def test_refusals(hd):
     assert "--top-variable" in hd("cov", path, "--memory", "250M", code=2).said
     assert "--target" in hd("cov", path, "--target", "diagonal", code=2).said
     assert "needs 2 of each" in hd("cov", write_matrix("one.csv", [1, 2, 3]), code=2).said
+
+
+def test_unequal_loadings_are_not_taken_for_unequal_scales():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(80, 3)) @ rng.normal(size=(3, 150)) + rng.normal(size=(80, 150))
+    np.testing.assert_allclose(matrix_of(run(x)), matrix_of(run(x, scale=False)), atol=1e-9)

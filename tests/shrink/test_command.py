@@ -190,3 +190,9 @@ def test_a_matrix_beyond_the_memory_budget_gives_the_same_answer(hd):
     pd.testing.assert_frame_equal(
         hd("shrink", "m.npy", "--memory", "24M").table(), hd("shrink", "m.npy").table()
     )
+
+
+def test_a_row_of_totals_is_not_shrunk_unasked(hd):
+    path = write_estimates(test=[*"wxyz", "Total"], estimate=[1, 2, 3, 4, 10], se=1)
+    assert "--where 'test!=Total'" in hd("shrink", path, code=2).said
+    assert len(hd("shrink", path, "--summary-rows", "keep").table()) == 5

@@ -53,6 +53,8 @@ def estimates_in_rows(
             return np.array([f"row {row + 1}" for row in positions], dtype=object)
         return rows.texts_at(id_column, positions)
 
+    if id_column is not None and reading.summary_rows != "keep":
+        _refuse_summary_rows(rows, id_column, len(values))
     notices = [*rows.notices, *_column_notices(rows, options, estimate, se_column)]
     if id_column is not None and groups is None:
         notices += _repeated_ids(rows, id_column)
@@ -122,7 +124,7 @@ def _as_named(rows: Rows, name: str) -> str:
 def _refuse_matrix_options(rows: Rows, reading: MatrixOptions, signs: list[str]) -> None:
     allowed = {"id", *(each.name for each in fields(TableOptions))}
     for each in fields(reading):
-        if each.name not in allowed and getattr(reading, each.name) not in (each.default, False):
+        if each.name not in allowed and getattr(reading, each.name) not in (each.default, False, "keep"):
             reason = f", by {listed(signs, 4)}; if its rows are samples, pass --matrix" if signs else ""
             raise InputError(
                 f"{flag(each.name)} is for a matrix, but {rows.name} is read as a table of estimates{reason}"
@@ -175,6 +177,15 @@ def _id_column(rows: Rows, reading: MatrixOptions, by: str | None) -> str | None
     named = [name for name in columns if vocabulary.ID.fullmatch(name)]
     leading = [name for name in columns[:2] if name not in rows.numeric]
     return next((name for name in [*named, *leading] if name != by and columns.count(name) == 1), None)
+
+
+def _refuse_summary_rows(rows: Rows, id_column: str, n: int) -> None:
+    ends = rows.texts_at(id_column, np.array([0, n - 1]))
+    if found := [name for name in ends if vocabulary.SUMMARY_ROW.fullmatch(name)]:
+        raise InputError(
+            f"{rows.name}: the row {quoted(found[0])} may be a summary rather than an estimate; "
+            f"pass --where {quoted(f'{id_column}!={found[0]}')}, or --summary-rows keep"
+        )
 
 
 def _repeated_ids(rows: Rows, column: str) -> Iterator[str]:

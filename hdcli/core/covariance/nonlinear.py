@@ -7,11 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdcli.core.arrays import Floats
-from hdcli.core.blocks import BLOCK_CELLS, spans
 from hdcli.core.covariance.analytical import FEWEST_DEGREES, analytical_eigenvalues
 from hdcli.core.covariance.linear import blended, oas_intensity
 from hdcli.core.covariance.spectral import Spectral, decomposed
-from hdcli.core.shrinkage.mixture import mixture
 from hdcli.core.workers import Workers
 
 # With less than this share of the rank that the shape allows, the theory's model does not hold.
@@ -23,27 +21,6 @@ class NonlinearFit:
     sample: Spectral  # with divisor n - 1
     shrunk: Spectral
     intensity: float | None = None  # of OAS, where that had to stand in
-
-
-def column_scales(x: Floats, workers: Workers) -> Floats:
-    """Standard deviations, pooled as far as they agree.
-
-    Dividing by the raw ones would leave all their noise in the result. So variances that differ no more than
-    chance allows share one scale, and otherwise their logarithms are shrunk by a mixture prior, which spares
-    a column that stands apart.
-    """
-    n, p = x.shape
-    variances = np.einsum("ij,ij->j", x, x) / n
-    squares = (x[rows] ** 2 / variances for rows in spans(n, BLOCK_CELLS // p))
-    kurtosis = sum(np.vdot(block, block) for block in squares) / (n * p) * (n + 1) / (n - 1)
-    df = 2 * n / (max(kurtosis, 3) - (n - 3) / (n - 1))  # of the chi-square as noisy as these variances
-    logs = np.log(variances / variances.mean())
-    # Bartlett's statistic, term by term. Each is about chi-square(1) if the variances are equal.
-    deviances = df * (np.expm1(logs) - logs) / (1 + 1 / (3 * df))
-    if deviances.sum() < p + 4 * math.sqrt(2 * p) + 10 and deviances.max() < 2 * math.log(p) + 20:
-        return np.full(p, math.sqrt(variances.mean()))
-    noise = np.full(p, 2 / df + 2 / df**2)  # the variance of log s^2
-    return np.sqrt(variances.mean() * np.exp(mixture(logs, noise, False, None, workers).values))
 
 
 def nonlinear_shrinkage(x: Floats, scale: Floats, workers: Workers, *, safeguard: bool) -> NonlinearFit:
