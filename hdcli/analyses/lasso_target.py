@@ -83,10 +83,10 @@ def read_target(matrix: Matrix, column: str, family: str | None, rows: Ints) -> 
     numbers = matrix.numbers(column) if matrix.is_numeric(column) else None
     if numbers is None:
         groups = levels(matrix, column)
-        names, codes = list(groups.names), groups.codes
+        names, codes = np.array(groups.names, dtype=object), groups.codes
     else:  # 1 and 1.0 are one class
         _, first, codes = np.unique(numbers, return_index=True, return_inverse=True)
-        names = matrix.label(column)[first].tolist()
+        names = matrix.label(column)[first]
     present = np.unique(codes[rows])
     if len(present) < 2:
         raise InputError(f"{place}: every row is {quoted(names[present[0]])}, so there is nothing to predict")

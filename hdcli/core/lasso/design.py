@@ -70,12 +70,13 @@ class Design:
             start, stop, _ = columns.indices(self.features.shape[1])
             yield slice(first + start, first + stop), rows, self.features.read(rows, columns).T
 
-    def correlate(self, vectors: Floats) -> Floats:
+    def correlate(self, vectors: Floats, dtype: type = float) -> Floats:
         """(M, P): each of M vectors times every column."""
         if self.cache is not None:
             size = float(np.abs(vectors).max()) or 1.0  # single precision has a narrow range
-            return np.multiply((vectors / size).astype(self.cache.dtype) @ self.cache.T, size, dtype=float)
-        out = np.zeros((len(vectors), self.shape[0]))
+            products = ((vectors / size).astype(self.cache.dtype) @ self.cache.T).astype(dtype, copy=False)
+            return np.multiply(products, size, out=products)
+        out: Floats = np.zeros((len(vectors), self.shape[0]), dtype)
         for columns, rows, block in self.blocks():
             out[:, columns] += vectors[:, rows] @ block.T
         return out

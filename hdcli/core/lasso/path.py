@@ -5,6 +5,7 @@ solutions against every other column, and shows which columns the next lambdas a
 """
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -47,7 +48,9 @@ class Tracer:
         self.lambda_max = top / (training.l1_ratio or 1) if largest > 1e-10 * self._size else 0.0
         self._level = top  # the lasso penalty at which `_pulls` ends
         self._stride = 0.0  # between the last two of `_pulls`
-        self._batch = 8 if training.design.cache is not None else 16
+        pull_bytes = 4 * len(training.y) * training.design.shape[0]
+        self._largest_batch = int(np.clip(training.room / (2 * pull_bytes), 8, 25))
+        self._batch = min(8 if training.design.cache is not None else 16, self._largest_batch)
 
     @property
     def explained(self) -> float:
@@ -130,9 +133,9 @@ class Tracer:
             penalty, float(np.abs(slopes / training.norm[path.ids]).max())
         )
 
-    def _pull(self, residuals: Floats) -> Floats:
+    def _pull(self, residuals: Floats, dtype: type = float) -> Floats:
         """(M, P): the lasso penalty below which each column would enter, for M sets of residuals."""
-        descent = self.training.design.correlate(residuals.reshape(-1, residuals.shape[-1]))
+        descent = self.training.design.correlate(residuals.reshape(-1, residuals.shape[-1]), dtype)
         descent = descent if self.training.nonnegative else np.abs(descent, out=descent)
         if residuals.shape[1] > 1:
             descent = descent.reshape(*residuals.shape[:2], -1).max(axis=1)
@@ -149,7 +152,10 @@ class Tracer:
         elif (
             training.design.cache is None and n < width
         ):  # passes are dear, so they should seldom find a miss
-            spare = max(30, min(2 * spare, int(training.room / (10 * n)) - len(active) - len(missed)))
+            spare = max(
+                len(active) // 2 + 30,
+                min(2 * spare, int(training.room / (16 * n)) - len(active) - len(missed)),
+            )
         is_plain_ridge = training.l1_ratio == 0 and not training.nonnegative
         if len(active) + 1.5 * spare >= len(training.ids) or width * n <= _UNSCREENED_CELLS or is_plain_ridge:
             if len(solver.ids) < len(training.ids):
@@ -191,26 +197,26 @@ class Tracer:
         if len(solver.ids) == len(training.ids):
             return path, np.empty(0, dtype=int)
         lambdas = lambdas[: len(residuals)]
-        levels, pulls = lambdas * training.l1_ratio, self._pull(residuals)
+        # Many rows of pulls are kept in single precision, and so in a unit of their own size.
+        levels, unit = lambdas * training.l1_ratio, self._top or 1.0
+        pulls = self._pull(residuals / unit, np.float32 if len(residuals) > 1 else float)
         outside = np.ones(pulls.shape[1], dtype=bool)
         outside[solver.ids] = False
-        suspects = np.flatnonzero((pulls > levels[:, None]).any(axis=0) & outside)
+        suspects = np.flatnonzero(reduce(np.logical_or, map(np.greater, pulls, levels / unit)) & outside)
+        pulled = unit * pulls[:, suspects].astype(float)
         references = np.array([self._reference(penalty) for penalty in lambdas])
-        excess = (
-            (pulls[:, suspects] - levels[:, None])
-            * np.maximum(training.factors[suspects], 1)
-            / references[:, None]
-        )
+        excess = (pulled - levels[:, None]) * np.maximum(training.factors[suspects], 1) / references[:, None]
         worst = excess.max(axis=1, initial=0.0)
         good = int(np.append(worst > tolerance, True).argmax())
         end = min(good, len(lambdas) - 1)
-        self._pulls, self._level, self._stride = pulls[[0, end]], levels[end], levels[0] - levels[end]
+        self._pulls = unit * pulls[[0, end]].astype(float)
+        self._level, self._stride = levels[end], levels[0] - levels[end]
         if good < len(lambdas):
             flat = [self._before, *(each.T.ravel() for each in path.coefficients[: good + 1])]
             solver.restart(*(flat[-2:-4:-1] if good else flat[-1:]))
             self._batch = max(4, self._batch * 3 // 4)
         else:
-            self._batch = min(self._batch + 2, 25)
+            self._batch = min(self._batch + 2, self._largest_batch)
         limit = max(100, len(solver.ids) // 2)
         missed = suspects[
             np.argsort(-excess[min(good + 2, len(excess) - 1)] - excess[end], kind="stable")[:limit]

@@ -18,6 +18,7 @@ _OFF_CENTRE = 5.0
 # A variance found by subtraction is trusted down to this share of the variance over all rows.
 _CANCELLATION = 1e-5
 _STORED_GRAM_BYTES = 100 * 2**20
+_COMPILER_BYTES = 100 * 2**20  # what loading Numba adds to the process
 
 
 class Trainer:
@@ -26,12 +27,14 @@ class Trainer:
     def __init__(self, problem: Problem, workers: Workers, parts: list[Ints] | None = None) -> None:
         self.problem, self._threads = problem, workers.threads
         (n, p), self._n_rows = problem.source.shape, len(problem.rows)
-        self._spare = workers.spare_memory - 8 * n * p * problem.source.in_memory
+        self._spare = workers.spare_memory - _COMPILER_BYTES - 8 * n * p * problem.source.in_memory
         # Filled cells and the kept features differ between folds, so then each needs its own design.
         self._is_shared = not problem.recipe.fill and (problem.recipe.top_variable or p) >= p
         self.design = standardised(problem, problem.rows, workers)
         width = self.design.shape[0] + 1
-        self.compresses = problem.is_gaussian and self._n_rows >= 2 * width and 40 * width**2 < self._room
+        # Each fold's Gram matrix and its factor, in all about five copies, should take no more than the data.
+        allowed = min(max(self._room, workers.spare_memory / (2 * self._threads)), 4 * n * p + 2**26)
+        self.compresses = problem.is_gaussian and self._n_rows >= 2 * width and 40 * width**2 < allowed
         self._left_out: dict[bytes, Floats] = {}
         if self.compresses:
             self._whole = self._gram_of_all(parts or [], workers)
