@@ -108,8 +108,8 @@ def _refuse_double_roles(matrix: Matrix, options: LassoOptions) -> None:
 def _refuse_the_impossible(dataset: Dataset, problem: Problem, options: LassoOptions) -> None:
     n, family = len(problem.rows), problem.family.name
     usable = np.isfinite(problem.factors) & ~dataset.moments.constant
-    p = min(np.count_nonzero(usable), problem.recipe.top_variable or len(usable))
-    n_free = problem.covariates.shape[1] + np.count_nonzero(usable & (problem.factors == 0))
+    p = min(int(usable.sum()), problem.recipe.top_variable or len(usable))
+    n_free = problem.covariates.shape[1] + int((usable & (problem.factors == 0)).sum())
     if n_free >= n - 1:
         raise InputError(
             f"{counted(n, 'row')} cannot fit {counted(n_free, 'unpenalised column')} and leave anything"
@@ -240,7 +240,7 @@ def _scalars(problem: Problem, plan: Plan, details: LassoDetails, eta: Floats) -
         }
     if splits := regression.splits:
         scalars |= {"n_splits": options.splits, "most_selected": splits.most}
-        if splits.p_values is not None:
+        if splits.p_values is not None and options.alpha:
             scalars |= {
                 "alpha": options.alpha,
                 "n_rejected": np.count_nonzero(splits.p_values <= options.alpha),

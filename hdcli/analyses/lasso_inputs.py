@@ -8,7 +8,7 @@ import numpy as np
 
 from hdcli.analyses.groups import levels
 from hdcli.analyses.lasso_target import Target, codes_of
-from hdcli.core.arrays import Floats, Ints
+from hdcli.core.arrays import Floats, Ints, Texts
 from hdcli.core.lasso.folds import Folds, grouped, in_time_order, shuffled
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed, quoted
@@ -81,7 +81,7 @@ def covariate_values(covariates: Sequence[Covariate], matrix: Matrix) -> Floats:
     return np.hstack([np.empty((matrix.shape[0], 0)), *(each.values(matrix) for each in covariates)])
 
 
-def read_factors(path: str | None, matrix: Matrix, known: Sequence[str], workers: Workers) -> Floats:
+def read_factors(path: str | None, matrix: Matrix, known: Texts, workers: Workers) -> Floats:
     """Features that the table does not list get 1. `known` are all that were read, dropped ones too."""
     if path is None:
         return np.ones(matrix.shape[1])

@@ -102,8 +102,8 @@ def test_large_inputs_agree_between_threads_and_a_small_memory_budget(tmp_path, 
 
 
 def test_a_working_set_too_tall_for_memory_is_streamed(tmp_path):
-    x, y = sample(20_000, 70, "binomial")
-    result = run(x, y, lambda_=0.002, workers=Workers(memory=64 * 2**20), through=tmp_path / "x.parquet")
+    x, y = sample(20_000, 130, "binomial")
+    result = run(x, y, lambda_=0.001, workers=Workers(memory=64 * 2**20), through=tmp_path / "x.parquet")
     assert violation(result, x, y) < 1e-6
 
 

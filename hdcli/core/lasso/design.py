@@ -34,15 +34,16 @@ class Design:
     fixed: Floats  # (1 + q, n) the columns before the features
     features: Source
     preparation: Preparation  # of the features
+    raw: Source | None  # before it, if products with them can be centred and scaled afterwards
     center: Floats  # (P,)
     scale: Floats
     varies: Bools
-    cache: Floats | None = None  # (P, n) all columns, perhaps rounded; it stands in for the two above
+    cache: Floats | None = None  # (P, n) all columns, perhaps rounded; it stands in for the rest
 
     @property
     def shape(self) -> tuple[int, int]:
         """(P, n)."""
-        return (len(self.center), self.fixed.shape[1]) if self.cache is None else self.cache.shape  # type: ignore[return-value]
+        return (len(self.center), self.fixed.shape[1]) if self.cache is None else self.cache.shape
 
     @property
     def is_rounded(self) -> bool:
@@ -74,11 +75,21 @@ class Design:
         """(M, P): each of M vectors times every column."""
         if self.cache is not None:
             size = float(np.abs(vectors).max()) or 1.0  # single precision has a narrow range
-            products = ((vectors / size).astype(self.cache.dtype) @ self.cache.T).astype(dtype, copy=False)
+            products: Floats = ((vectors / size).astype(self.cache.dtype) @ self.cache.T).astype(
+                dtype, copy=False
+            )
             return np.multiply(products, size, out=products)
         out: Floats = np.zeros((len(vectors), self.shape[0]), dtype)
-        for columns, rows, block in self.blocks():
-            out[:, columns] += vectors[:, rows] @ block.T
+        if self.raw is None:
+            for columns, rows, block in self.blocks():
+                out[:, columns] += vectors[:, rows] @ block.T
+            return out
+        first, center, scale = len(self.fixed), self.preparation.center, self.preparation.scale
+        out[:, :first] = vectors @ self.fixed.T
+        for rows, columns in long_side_blocks(self.raw):
+            part = vectors[:, rows] @ self.raw.read(rows, columns)
+            part -= np.outer(vectors[:, rows].sum(axis=1), center[columns])
+            out[:, first:][:, columns] += part / scale[columns]
         return out
 
     def combine(self, coefficients: Floats) -> Floats:
@@ -153,10 +164,17 @@ def standardised(problem: Problem, rows: Ints, workers: Workers) -> Design:
         fixed=np.vstack([np.ones(n), covariates.apply(ArraySource(problem.covariates)).read().T]),
         features=preparation.apply(problem.source),
         preparation=preparation,
+        raw=problem.source if _commutes(preparation, problem.source) else None,
         center=np.concatenate([[0.0], covariates.center, preparation.center]),
         scale=np.concatenate([[1.0], covariates.scale, preparation.scale]),
         varies=np.concatenate([[True], ~covariates.constant, ~preparation.constant]),
     )
+
+
+def _commutes(preparation: Preparation, source: Source) -> bool:
+    """Centring a product cancels as many digits as the mean has above the spread."""
+    is_whole = preparation.fill is None and len(preparation.kept) == source.shape[1]
+    return is_whole and bool((np.abs(preparation.center) <= 100 * preparation.scale).all())
 
 
 def _rescaled(preparation: Preparation, moments: Moments) -> Preparation:

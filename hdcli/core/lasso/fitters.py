@@ -133,7 +133,7 @@ class PathFitter(Fitter):
 
     def _is_saturated(self, path: Path, tracer: Tracer) -> bool:
         """Classes all but separated, or a coefficient for every row and next to no residual."""
-        size = np.count_nonzero(path.coefficients[-1])
+        size = int(np.count_nonzero(path.coefficients[-1]))
         return tracer.explained > _SATURATED and (
             self.problem.family.has_classes or size >= 0.9 * self.training.n_rows
         )

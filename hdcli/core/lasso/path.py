@@ -49,7 +49,7 @@ class Tracer:
         self._level = top  # the lasso penalty at which `_pulls` ends
         self._stride = 0.0  # between the last two of `_pulls`
         pull_bytes = 4 * len(training.y) * training.design.shape[0]
-        self._largest_batch = int(np.clip(training.room / (2 * pull_bytes), 8, 25))
+        self._largest_batch = int(np.clip(training.room / (2 * pull_bytes), 12, 25))
         self._batch = min(8 if training.design.cache is not None else 16, self._largest_batch)
 
     @property
@@ -77,7 +77,7 @@ class Tracer:
             path, residuals = self._solve(batch, tolerance, most)
             path, newly_missed = self._checked(path, residuals, batch, tolerance)
             missed = newly_missed if len(path.violations) else np.union1d(missed, newly_missed)
-            over = np.flatnonzero(path.sizes(self.training) > most) if most is not None else []
+            over = np.flatnonzero(path.sizes(self.training) > (np.inf if most is None else most))
             parts.append(path.take(slice(over[0])) if len(over) else path)
             if len(over):
                 break
@@ -148,13 +148,13 @@ class Tracer:
         active = solver.ids[solver.point.b.reshape(len(solver.ids), -1).any(axis=1)]
         spare = max(30, width // 40) + len(active) // 2
         if n > width:  # in tall data a column's pull changes little as others enter, and a miss is dear
-            spare += max(0, np.count_nonzero(self._pulls[-1] > 0.8 * last * training.l1_ratio) - len(active))
+            spare += max(0, int((self._pulls[-1] > 0.8 * last * training.l1_ratio).sum()) - len(active))
         elif (
             training.design.cache is None and n < width
         ):  # passes are dear, so they should seldom find a miss
             spare = max(
                 len(active) // 2 + 30,
-                min(2 * spare, int(training.room / (16 * n)) - len(active) - len(missed)),
+                min(2 * spare, int(training.room / (10 * n)) - len(active) - len(missed)),
             )
         is_plain_ridge = training.l1_ratio == 0 and not training.nonnegative
         if len(active) + 1.5 * spare >= len(training.ids) or width * n <= _UNSCREENED_CELLS or is_plain_ridge:

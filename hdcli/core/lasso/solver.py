@@ -11,7 +11,7 @@ import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.lasso import kernels
-from hdcli.core.lasso.columns import Columns
+from hdcli.core.lasso.columns import Columns, StreamedColumns
 from hdcli.core.lasso.design import Training
 from hdcli.core.lasso.factor import Factor
 
@@ -60,6 +60,7 @@ class Solver:
         if self._factor:
             self._factor.renumber(numbers[self._factor.members])
         self.ids, self._all = ids, np.arange(len(ids) * k)
+        self.columns: Columns | StreamedColumns = Columns(np.empty((0, 0)), ids)  # frees the old ones first
         self.columns = training.design.columns(ids, training.room)
         norm, factors = training.norm[ids], training.factors[ids]
         self._l1_shape, self._l2_shape = np.repeat(factors * norm, k), np.repeat(factors * norm**2, k)
@@ -215,7 +216,8 @@ class Solver:
             order += [(output, coordinates[::-1].copy()) for output, coordinates in reversed(order)]
         # A rounded design is no more exact than single-precision sums, which are twice as fast.
         dtype = columns.values.dtype if 1e-12 < self.null_loss < 1e12 else np.dtype(float)
-        b, change = here.b.copy(), np.zeros(here.eta.shape, dtype)
+        b = here.b.copy()
+        change: Floats = np.zeros(here.eta.shape, dtype)
         model = self._l1, self._l2, self._bounded, b
         for output, coordinates in order:
             pull, within = (
@@ -239,7 +241,7 @@ class Solver:
         # A stale factor is renewed once the iterations that it has cost would have paid for a new one.
         self._wasted += 1.0 if not len(entering) else 0.3
         if factor is None or (self._is_stale and self._wasted > price + 1):
-            self._factored_size = self._factored_size if factor else np.count_nonzero(active)
+            self._factored_size = self._factored_size if factor else int(active.sum())
             active[entering] = active[0] = True
             curvature = self.training.family.curvature(here.mean, self.training.weights)
             self._factor = factor = None  # frees its memory first
@@ -252,5 +254,5 @@ class Solver:
                 factor.add(self.columns, np.flatnonzero(active), self._factored_ridge * self._l2_shape)
         target = factor.minimise(here.b, descent, self._l1, self._l2, self._bounded)
         if len(entering):
-            self._intake = max(4 + 2 * np.count_nonzero(target[entering]), self._intake * 3 // 4)
+            self._intake = max(4 + 2 * int(np.count_nonzero(target[entering])), self._intake * 3 // 4)
         return target

@@ -43,7 +43,7 @@ class Trainer:
 
     @property
     def _room(self) -> float:
-        return max(self._spare / (2 * self._threads), 2**23)
+        return max(self._spare / (2 * self._threads), 2**24)
 
     def release(self) -> None:
         """Give up the rounded copy of the design."""
