@@ -19,7 +19,7 @@ from hdcli.tables.formats import Data
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.read_matrix import read_matrix
 
-# Squares and their sums must stay finite.
+# Squares and their sums must neither overflow nor all vanish.
 _LARGEST_SQUARE = 1e290
 
 
@@ -68,6 +68,8 @@ def settle(
     if overflowing.any():
         column = quoted(matrix.features[overflowing][0])
         raise InputError(f"{matrix.name}, column {column}: values above 1e140 are too large; rescale them")
+    if moments.squares.max() < 1 / _LARGEST_SQUARE and 0 < np.abs(moments.mean).max() < _LARGEST_SQUARE**-0.5:
+        raise InputError(f"{matrix.name}: values below 1e-140 are too small; rescale them")
     return Dataset(
         matrix=matrix,
         moments=moments,

@@ -59,9 +59,12 @@ def _with_named_values(matrix: Matrix, policy: str | None, named: Sequence[str])
         absent = matrix.absent(name)
         if absent.any():
             if policy != "drop-rows" or absent.all():
+                row = int(absent.argmax())
+                cell = matrix.label(name)[row]
+                as_value = f", and --not-na {quoted(cell)} reads that as a value" if cell.isalpha() else ""
                 raise InputError(
-                    f"{matrix.place(int(absent.argmax()))}: {quoted(name)} is missing, in "
-                    f"{absent.sum():,} of {counted(len(absent), 'row')}; --missing drop-rows leaves them out"
+                    f"{matrix.place(row)}: {quoted(name)} is missing, in {absent.sum():,} of "
+                    f"{counted(len(absent), 'row')}; --missing drop-rows leaves them out{as_value}"
                 )
             matrix = _without_rows(matrix, absent.astype(int), f"without {quoted(name)}")
     return matrix

@@ -48,7 +48,7 @@ def serial_dependence(matrix: Matrix) -> Iterator[str]:
     if n < 6 or not block.size:
         return
     squares = ((block - block.mean(axis=0)) ** 2).sum(axis=0)
-    varying = np.ptp(block, axis=0) > 0
+    varying = (np.ptp(block, axis=0) > 0) & (squares > 0)
     if varying.any():
         # One minus half of von Neumann's ratio: about N(0, 1/n) for independent rows, near 1 for a trend.
         correlation = np.median(

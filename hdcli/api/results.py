@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from hdcli.analyses.result import Result
@@ -11,7 +12,8 @@ from hdcli.core.workers import Workers
 from hdcli.options.base import Options
 from hdcli.report.record import record
 from hdcli.report.summary import rendered, summary
-from hdcli.tables.table import Block, Table
+from hdcli.tables.table import Block, Column, Table
+from hdcli.tables.typed import counts_rows
 from hdcli.tables.typed_output import to_arrow, with_typed_labels
 
 if TYPE_CHECKING:
@@ -24,6 +26,8 @@ class Results:
     def __init__(self, result: Result, options: Sequence[Options], workers: Workers, index: Any) -> None:
         self._result, self._options, self._workers = result, options, workers
         self._index = index  # of the frame that was analysed
+        if result.main_table.input_rows is not None:
+            getattr(self, self.tables[0])  # it shows the input, which its owner may go on to change
 
     @property
     def tables(self) -> list[str]:
@@ -63,23 +67,32 @@ class Results:
 
     def _labelled(self, table: Table) -> pd.DataFrame:
         """Ids and feature names go into the index. Samples of a frame get that frame's own labels back."""
-        frame, first = _frame(with_typed_labels(table)), table.names[0]
-        if table.input_rows is not None:
-            n_levels = len(table.input_rows.grid.index_columns)
-            if n_levels and self._index is not None:
-                frame = frame.set_index(list(frame.columns[:n_levels])).rename_axis(self._index.names)
+        frame, index = _frame(with_typed_labels(table)), self._index
+        if (rows := table.input_rows) is not None:
+            if index is None:
+                return frame
+            positions = np.concatenate(list(rows.each_batch(lambda batch, grid: batch.rows)))
+            return frame.iloc[:, len(rows.grid.index_columns) :].set_axis(index[positions])
+        first, id_column = table.parts[0], self._result.input.facts.get("id_column")
+        if not isinstance(first, Column) or first.name not in ("feature", "component", id_column or "row"):
             return frame
-        id_column = self._result.input.facts.get("id_column")
-        if first not in ("feature", "component", id_column or "row"):
-            return frame
-        labels = pd.Index(frame.iloc[:, 0], name=first)
-        if first == "row" and id_column is None:
-            labels = pd.Index(labels.astype(int) - 1)
-        elif first == id_column and self._index is not None and self._index.nlevels == 1:
-            as_text = self._index.astype(str)
-            if as_text.is_unique and labels.isin(as_text).all():
-                labels = self._index[as_text.get_indexer(labels)]
-        return frame.iloc[:, 1:].set_axis(labels.rename(None) if first == "row" else labels)
+        if (
+            first.positions is not None
+            and index is not None
+            and (id_column is None or not counts_rows(index))
+        ):
+            levels = [str(name) for name in index.names if name is not None]
+            from_index = [id_column is None or first.name in levels or first.name == "id"]
+            from_index += [
+                isinstance(part, Column) and part.is_label and part.name in levels for part in table.parts[1:]
+            ]
+            return frame.iloc[:, np.delete(np.arange(frame.shape[1]), np.flatnonzero(from_index))].set_axis(
+                index[first.positions]
+            )
+        labels = pd.Index(frame.iloc[:, 0], name=first.name)
+        if first.name == "row" and id_column is None:
+            labels = pd.Index(labels.astype(int) - 1).rename(None)
+        return frame.iloc[:, 1:].set_axis(labels)
 
 
 def _frame(table: Table) -> pd.DataFrame:
@@ -95,7 +108,7 @@ def _frame(table: Table) -> pd.DataFrame:
 
 def _typed(table: Table) -> pd.DataFrame:
     columns = to_arrow(table)
-    series = [cells.to_pandas() for cells in columns.columns]
+    series = [cells.to_pandas().copy() for cells in columns.columns]
     series = [
         each.astype("boolean") if kind == "bool" and each.hasnans else each
         for each, kind in zip(series, columns.schema.types, strict=True)

@@ -52,6 +52,8 @@ def command(
                 name: list(value) if isinstance(value, tuple) else value for name, value in given.items()
             }
             paths = [given[str(each.name)] for each in arguments if isinstance(each.type, click.Path)]
+            if values.get("color") and "label" in values:  # like any column that a flag names
+                values["label"] += (values["color"],)
             own = {name: _filled(group, values) for name, group in groups.items()}
             job = Job(
                 arguments=[

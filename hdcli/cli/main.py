@@ -106,6 +106,9 @@ def run_and_exit() -> NoReturn:
     gc.set_threshold(200_000)
     # Having seen a large block freed, glibc reuses such blocks rather than faulting in new pages for each.
     bytes(2**24)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by >&-
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that partial files go
     try:
         code = main(sys.argv[1:])

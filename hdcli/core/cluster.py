@@ -57,9 +57,7 @@ class ClusterWorkers(Workers):
             packed = pickle.dumps(piece)
             self.traffic.n_tasks += 1
             self.traffic.task_bytes += len(packed)
-            pending.append(
-                self.client.submit(_run_piece, __version__, packed, job, *matrices, pure=False)
-            )
+            pending.append(self.client.submit(_run_piece, __version__, packed, job, *matrices, pure=False))
             if len(pending) > in_flight:
                 yield self._collected(pending.popleft())
         while pending:

@@ -64,6 +64,9 @@ class MatrixOptions(TableOptions):
 
     id: str | None = option(None, "The column of row ids.", metavar="COL")
     columns: tuple[str, ...] = option((), "Take numbers only from these columns. Repeatable.", metavar="GLOB")
+    label: tuple[str, ...] = option(
+        (), "Carry this column along as a label, never a feature. Repeatable.", metavar="COL"
+    )
     exclude: tuple[str, ...] = option((), "Leave these columns out. Repeatable.", metavar="GLOB")
     transpose: bool | None = option(None, "Samples are the file's columns, or its rows.")
     samples: str | None = option(

@@ -115,10 +115,9 @@ class Spelling:
         elif re.fullmatch(r"[-+($€£¥ ]*[\d.,]*\d[-)%$€£ \xa0]*", text):
             cause = "is not a plain number; save the column without its units or brackets"
         else:
-            cause = f"is not a number; {declare}" + (
-                ", or leave the column out with --exclude" if excludable else ""
-            )
-        return InputError(f"{place}: {quoted(text)} {cause}")
+            cause = f"is not a number; {declare}"
+        other_ways = ". If the column is no feature, use --label or --exclude" if excludable else ""
+        return InputError(f"{place}: {quoted(text)} {cause}{other_ways}")
 
     @cached_property
     def _missing_spellings(self) -> arrow.Array:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hdcli.core.arrays import Floats, Ints
+from hdcli.core.arrays import Floats, Ints, Texts
 from hdcli.core.blocks import BLOCK_CELLS, spans
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, quoted
@@ -61,9 +61,9 @@ def parquet_grid(file: Any, name: str, options: TableOptions, workers: Workers) 
 
 def parquet_folder_grid(path: str, options: TableOptions, workers: Workers) -> Grid:
     """Arrow's datasets know which files are parts, and turn folders named key=value into columns."""
-    from pyarrow.dataset import dataset
+    from pyarrow.dataset import HivePartitioning, dataset
 
-    files = dataset(path, format="parquet", partitioning="hive")
+    files = dataset(path, format="parquet", partitioning=HivePartitioning.discover(infer_dictionary=True))
     if not files.files:
         raise InputError(f"{path} is a folder without Parquet files")
 
@@ -102,12 +102,25 @@ def _grid(
     first = next(parts)
     fields = _Fields.of(schema, first, name, passes_through(options))
     store, shelf = Store(len(fields.stored_columns), n_rows, name, workers, order="F"), Shelf(workers, name)
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    # pandas stores a range as its bounds. Only the plain count from 0 says nothing.
+    counter = next(
+        (
+            each
+            for each in index
+            if isinstance(each, dict) and (each["name"] or each["start"] or each["step"] != 1)
+        ),
+        None,
+    )
     pieces: list[Piece] = []
     done = 0
     with workers.track(f"Reading {name}", n_rows) as advance:
         for part in chain([first], parts):
             n_wanted = min(part.n_rows, n_rows - done)
             originals = fields.originals(part, fields.others)
+            if counter:
+                steps = counter["start"] + counter["step"] * np.arange(done, done + part.n_rows)
+                originals[fields.n_columns] = arrow.from_numpy(steps)
             store.append_by_columns(
                 n_wanted, (block[:n_wanted] for block in fields.blocks(part, done, originals, workers))
             )
@@ -122,18 +135,16 @@ def _grid(
                 break
     if done < n_rows:
         raise InputError(f"{name} is damaged: it holds {done:,} of its {n_rows:,} rows")
-    columns = np.repeat(np.array(fields.names, dtype=object), fields.widths)
-    vectors = {fields.names[field]: fields.columns_of(field) for field in fields.lists}
-    for positions in vectors.values():
-        columns[positions] += np.array([f"[{i}]" for i in range(len(positions))], dtype=object)
+    columns = fields.column_names()
+    indexes = [int(fields.offsets[fields.names.index(each)]) for each in index if each in fields.names]
+    columns[[column for column in indexes if columns[column].startswith("__index_level_")]] = ""
+    if counter:
+        columns, indexes = np.append(columns, str(counter["name"] or "")), [len(columns)]
     slots = np.full(len(columns), -1)
     slots[fields.stored_columns] = np.arange(len(fields.stored_columns))
-    index_names = (schema.pandas_metadata or {}).get("index_columns", [])
-    indexes = tuple(
-        int(fields.offsets[fields.names.index(each)]) for each in index_names if each in fields.names
-    )
+    vectors = {fields.names[field]: fields.columns_of(field) for field in fields.lists}
     return typed_grid(
-        name, columns, store.finish(), slots, pieces, options, index_columns=indexes, vectors=vectors
+        name, columns, store.finish(), slots, pieces, options, index_columns=tuple(indexes), vectors=vectors
     )
 
 
@@ -166,6 +177,18 @@ class _Fields:
             file_name, schema.names, widths, np.cumsum(widths) - widths, plain, numbers + lists, lists, others
         )
 
+    @property
+    def n_columns(self) -> int:
+        return int(self.widths.sum())
+
+    def column_names(self) -> Texts:
+        names = np.repeat(np.array(self.names, dtype=object), self.widths)
+        for field in self.lists:
+            names[self.columns_of(field)] += np.array(
+                [f"[{i}]" for i in range(self.widths[field])], dtype=object
+            )
+        return names
+
     def columns_of(self, field: int) -> Ints:
         return self.offsets[field] + np.arange(self.widths[field])
 
@@ -178,7 +201,7 @@ class _Fields:
             return {}
         batch = _batch(part, fields)
         batch.validate(full=True)
-        return dict(zip(self.offsets[fields].tolist(), batch.columns, strict=True))
+        return dict(zip(self.offsets[fields].tolist(), map(_without_views, batch.columns), strict=True))
 
     def blocks(self, part: _Part, first_row: int, originals: Originals, workers: Workers) -> Iterator[Floats]:
         """The stored columns from left to right. Those that floats would round are added to `originals`."""
@@ -218,6 +241,13 @@ class _Fields:
         block = np.full((len(cells), width), np.nan)
         block[present] = values
         return block
+
+
+def _without_views(cells: arrow.Array) -> arrow.Array:
+    """polars writes text as views, on which few of Arrow's functions work."""
+    if pa.types.is_dictionary(cells.type):
+        return pa.DictionaryArray.from_arrays(cells.indices, _without_views(cells.dictionary))
+    return cells.cast(pa.string()) if pa.types.is_string_view(cells.type) else cells
 
 
 def _batch(part: _Part, fields: list[int]) -> Any:

@@ -13,12 +13,12 @@ from hdcli.errors import InputError, counted
 from hdcli.options.reading import TableOptions
 from hdcli.tables import arrow
 from hdcli.tables.cells import Spelling
-from hdcli.tables.first_lines import is_comment
+from hdcli.tables.first_lines import is_comment, is_number
 from hdcli.tables.grid import Batch, Grid, sample_rows
 from hdcli.tables.layout import preamble_end, settle_layout
 from hdcli.tables.scratch import Shelf
 from hdcli.tables.streams import Chunk, count
-from hdcli.tables.tokens import QUOTE, Tokens, lines, tokenise
+from hdcli.tables.tokens import LINE_FEED, QUOTE, SPACE, Tokens, lines, tokenise
 
 _HEAD_LINES = 6
 
@@ -101,6 +101,8 @@ class TextGrid(Grid):
 
     def open(self, piece: Chunk, needed_width: int) -> Batch:
         batch = _split_rows(_checked_text(piece, self.name), self.dialect)
+        if batch.tokens.n_lines > len(batch.tokens.counts):
+            _refuse_swallowed_rows(batch)
         counts, width = batch.tokens.counts[batch.rows], self.dialect.width
         wrong = counts < needed_width
         if (counts > width).any():
@@ -174,9 +176,28 @@ def _data_records(tokens: Tokens, width: int) -> Ints:
         return records
     filled = tokens.filled_counts()[records]
     keep = (filled > 0) | is_quoted if width == 1 else filled > 0
-    for row in np.flatnonzero(marked & (filled == 1)):
-        keep[row] = not is_comment(tokens.record(records[row])[:1])
+    for row in np.flatnonzero(
+        marked & ((filled == 1) | (ends - starts == 1) | (tokens.codes.take(starts + marked) == SPACE))
+    ):
+        keep[row] = not is_comment(tokens.record(records[row])[: filled[row]], tokens.separator)
     return records[keep]
+
+
+def _refuse_swallowed_rows(batch: TextBatch) -> None:
+    """Two stray quotes, such as ditto marks, make one cell of the rows between them."""
+    tokens, separator = batch.tokens, batch.dialect.separator
+    line_feeds = np.flatnonzero(tokens.codes == LINE_FEED)
+    n_lines = np.diff(np.searchsorted(line_feeds, tokens.record_ends), prepend=-1)
+    for row in np.flatnonzero(n_lines[batch.rows] > 1):
+        record = batch.rows[row]
+        text = tokens.data[tokens.record_start(record) : tokens.record_ends[record]].decode()
+        kinds = {
+            tuple(is_number(cell.strip()) for cell in line.split(separator)) for line in text.split("\n")
+        }
+        if len(kinds) == 1 and any(pattern := kinds.pop()) and len(pattern) == batch.dialect.width:
+            raise InputError(
+                f"{batch.place(row)}: a quote opens a cell that swallows the next rows; remove it"
+            )
 
 
 def _checked_text(chunk: Chunk, name: str) -> Chunk:

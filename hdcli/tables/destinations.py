@@ -19,6 +19,8 @@ def is_stream(path: str) -> bool:
 
 def check_destinations(paths: Sequence[str], inputs: Sequence[str], folder: str | None = None) -> None:
     """Refuse what could not be written, or must not be. `folder` will be made if it does not exist."""
+    if "" in (*paths, folder):
+        raise InputError("the name of an output is empty")
     if folder is not None:
         existing = os.path.realpath(folder)
         while not os.path.exists(existing):
@@ -28,7 +30,7 @@ def check_destinations(paths: Sequence[str], inputs: Sequence[str], folder: str 
     for path, target in zip((path for path in paths if not is_stream(path)), targets, strict=True):
         if targets.count(target) > 1:
             raise InputError(f"two outputs would be written to {path}")
-        if os.path.isdir(target):
+        if os.path.isdir(target) or path.endswith(os.sep) or (folder and target == os.path.realpath(folder)):
             raise InputError(f"cannot write {path}: it is a folder; --out-dir takes one")
         if os.path.exists(target):
             if any(_is_input(target, source) for source in inputs):

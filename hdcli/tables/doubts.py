@@ -1,6 +1,9 @@
 """Readings of a scanned matrix that the file cannot settle. Each message names the flag that does."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 
 import numpy as np
 
@@ -13,6 +16,11 @@ from hdcli.tables.cells import as_numbers
 from hdcli.tables.grid import Grid
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.scan import Scanned
+
+_DATE_FORMS = (
+    "%Y %m %d", "%Y%m%d", "%Y%m", "%Y %m", "%Y",
+    "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%d %b %Y", "%d %b %y", "%b %d %Y",
+)  # fmt: skip
 
 
 def missing_codes(grid: Grid, scanned: Scanned, options: MatrixOptions) -> Iterator[str]:
@@ -64,3 +72,14 @@ def long_format(matrix: Matrix) -> Iterator[str]:
                 f"one feature {feature}; pivot it to one column per {name}, or confirm with --columns {feature}"
             )
             return
+
+
+def out_of_time_order(matrix: Matrix) -> bool:
+    """Whether the ids are dates, and ascend under none of their readings."""
+    stamps = [re.sub(r"[ T]\d\d?:.*", "", each) for each in matrix.ids[:: 1 + len(matrix.ids) // 200]]
+    ascending = []
+    for form in _DATE_FORMS if matrix.has_ids else ():
+        with suppress(ValueError):
+            days = [datetime.strptime(re.sub(r"[-./, ]+", " ", each), form) for each in stamps]
+            ascending.append(days == sorted(days))
+    return bool(ascending) and not any(ascending)

@@ -79,13 +79,12 @@ def best_reading(body: bytes, name: str, options: TableOptions) -> Reading:
 
 
 def _is_one_column_with_decimal_commas(sample: bytes) -> bool:
-    header, *cells = sample[:2000].decode(errors="replace").split("\n")[:-1] or [""]
-    return (
-        is_word(header)
-        and not set(header) & set(_SEPARATORS[:-1])
-        and not any(is_word(cell.strip()) for cell in cells)
-        and bool(cells)
-    )
+    lines = [line.strip() for line in sample[:2000].decode(errors="replace").split("\n")[:-1]]
+    if len(lines) < 2 or any(map(is_word, lines[1:])):
+        return False
+    if is_word(lines[0]):
+        return not set(lines[0]) & set(_SEPARATORS[:-1])
+    return any(re.fullmatch(r"-?\d+,0\d.*", line) for line in lines)  # no second number starts so
 
 
 def _split(sample: bytes, separator: str, n_lines: int, name: str) -> Reading:
@@ -95,7 +94,7 @@ def _split(sample: bytes, separator: str, n_lines: int, name: str) -> Reading:
     filled = tokens.filled_counts()
     records = np.flatnonzero(filled)[:n_lines].tolist()
     lines = [Line(r, int(tokens.counts[r]), int(filled[r]), tokens.record(r, _SAMPLE_CELLS)) for r in records]
-    lines = [line for line in lines if not is_comment(line.cells[: line.filled])] or lines
+    lines = [line for line in lines if not is_comment(line.cells[: line.filled], separator)] or lines
     if not lines:
         raise InputError(f"{name} is empty")
     votes: Counter[int] = Counter()
@@ -104,9 +103,13 @@ def _split(sample: bytes, separator: str, n_lines: int, name: str) -> Reading:
     return Reading(tokens, lines, max(votes, key=lambda width: (votes[width], width)))
 
 
-def is_comment(filled_cells: list[str]) -> bool:
-    """Below the header, a comment is a marked line of one cell, since an id may start with the mark."""
-    return len(filled_cells) == 1 and filled_cells[0].startswith(("#", "!")) and is_word(filled_cells[0])
+def is_comment(filled_cells: list[str], separator: str) -> bool:
+    """Below the header an id may start with a comment's mark. A comment is one cell, or a mark and prose."""
+    first = filled_cells[0]
+    if not first.startswith(("#", "!")) or not is_word(first):
+        return False
+    is_prose = first[1:2] == " " or (separator == " " and len(first) == 1)
+    return len(filled_cells) == 1 or (is_prose and 2 * sum(map(is_number, filled_cells)) < len(filled_cells))
 
 
 def _fit(reading: Reading) -> tuple[bool, float]:

@@ -118,6 +118,8 @@ def _xlsx(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid
 
     from openpyxl import load_workbook
 
+    if "xl/workbook.xml" not in ZipFile(file).namelist():
+        raise InputError(f"{name} is a zip archive, not a table; unpack it, or read it as <(unzip -p {name})")
     workers.require(sum(member.file_size for member in ZipFile(file).infolist()), f"Expanding {name}")
     sheets = {sheet.title: sheet for sheet in load_workbook(file, read_only=True, data_only=True).worksheets}
     filled = [

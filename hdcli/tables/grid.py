@@ -53,6 +53,7 @@ class Grid:
     separator: str | None = None
     has_header: bool = True
     index_columns: tuple[int, ...] = ()  # those that the file itself marks as row ids
+    label_columns: tuple[int, ...] = ()  # those whose type is no quantity, whatever their text
     vectors: dict[str, Ints] = field(default_factory=dict)  # the columns that each list column became
     notices: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
@@ -83,10 +84,16 @@ class Census:
     n_words: Ints
 
     @staticmethod
-    def of(grid: Grid) -> "Census":
-        width = len(grid.columns)
-        values, words = grid.sample.numbers(np.arange(width))
-        return Census(values, (~np.isnan(values)).sum(axis=0), np.bincount(words % width, minlength=width))
+    def of(grid: Grid, selected: Batch | None = None) -> "Census":
+        """The counts are of the `selected` rows of the sample, if only those will be read."""
+        columns = np.arange(len(grid.columns))
+        values, words = grid.sample.numbers(columns)
+        counted, words = (values, words) if selected is None else selected.numbers(columns)
+        return Census(
+            values,
+            (~np.isnan(counted)).sum(axis=0),
+            np.bincount(words % len(columns), minlength=len(columns)),
+        )
 
 
 def sample_rows(n_rows: int, width: int) -> Ints:

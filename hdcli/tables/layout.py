@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -39,7 +40,7 @@ def preamble_end(head: bytes) -> int:
 
 
 def settle_layout(head: bytes, first_line: int, name: str, options: TableOptions) -> Layout:
-    start = preamble_end(head)
+    start = preamble_end(head) if options.skip is None else 0
     comments = [line for line in head[:start].splitlines() if line.strip(b" \t,;")]
     if start == len(head):
         raise InputError(f"{name} holds no table" if comments else f"{name} is empty")
@@ -58,6 +59,10 @@ def settle_layout(head: bytes, first_line: int, name: str, options: TableOptions
     names = tokens.record(top.record)
     commented = _commented_header(comments, tokens.separator, top, rows) if not n_titles else None
     has_header = options.header if options.header_rows is None else True
+    if comments and _is_like_row(comments[-1], tokens.separator, top) and options.header is None:
+        doubts.append(
+            f"{place} follows a comment that looks like a row; --skip N gives the lines above the table"
+        )
     if commented and has_header is not False:
         names, has_header, data = commented, True, [top, *below]
     else:
@@ -85,7 +90,7 @@ def settle_layout(head: bytes, first_line: int, name: str, options: TableOptions
         )
     return Layout(
         separator=tokens.separator,
-        decimal=options.decimal or _decimal_mark(data, tokens.separator, name),
+        decimal=options.decimal or _decimal_mark(data, head, tokens.separator, name),
         columns=columns,
         has_header=has_header,
         data_start=start + tokens.record_start(data[0].record),
@@ -99,7 +104,9 @@ def _count_titles(reading: Reading) -> int:
     lines = reading.lines
     width = max(line.filled for line in reading.rows)
     is_row = [
-        line.count == reading.width and bool(line.numbers) and line.filled > min(2, width - 1)
+        line.count == reading.width
+        and not all(map(is_word, filter(None, line.cells)))
+        and line.filled > min(2, width - 1)
         for line in lines
     ]
     first_row = is_row.index(True) if any(is_row) else len(lines) - 1
@@ -110,7 +117,7 @@ def _count_titles(reading: Reading) -> int:
 
     def suitability(position: int) -> int:
         line = lines[position]
-        if width > 2 and sum(map(bool, line.cells)) == 1:
+        if width > max(2, line.filled) and sum(map(bool, line.cells)) == 1:
             return 0
         if line.filled == width:
             return 3
@@ -127,6 +134,19 @@ def _commented_header(comments: list[bytes], separator: str, top: Line, rows: li
         return None
     names = tokenise(re.sub(rb"^#+ +", b"", comments[-1]) + b"\n", separator).record(0)
     return names if len(names) == top.count and all(names[1:]) else None
+
+
+def _is_like_row(comment: bytes, separator: str, top: Line) -> bool:
+    """An id such as #1 at the top of a file without a header."""
+    cells = tokenise(comment + b"\n", separator).record(0)
+    same_kinds = list(map(is_number, cells[1:])) == list(map(is_number, top.cells[1:]))
+    return (
+        bool(top.numbers)
+        and same_kinds
+        and re.match(rb"[#!]\w", comment) is not None
+        and is_word(top.cells[0])
+        and not vocabulary.ID.fullmatch(cells[0][1:])
+    )
 
 
 def _words_over_numbers(top: Line, rows: list[Line]) -> list[str]:
@@ -147,9 +167,10 @@ def _has_header(top: Line, rows: list[Line]) -> tuple[bool, Confidence]:
     values = _values([top])
     whole = all(cell.lstrip("-").isdecimal() for cell in top.numbers)
     like_names = _is_axis(values, rows[1:] if _is_second_header(rows) else rows)
-    like_names |= (
+    whole_over_fractions = (
         whole and (len(values) > 2 or top.numbers == ["0", "1"]) and _mostly_fractions(_values(rows))
     )
+    like_names |= whole_over_fractions and len(set(top.numbers)) == len(values)
     if words := _words_over_numbers(top, rows):
         return True, "sure" if like_names or len(words) >= len(values) else "unsure"
     ids = [row.cells[0] for row in rows]
@@ -159,7 +180,8 @@ def _has_header(top: Line, rows: list[Line]) -> tuple[bool, Confidence]:
     if like_names:
         return True, "likely"
     odd_id = has_ids and is_word(first) and _shape(first) not in map(_shape, ids)
-    return False, "unsure" if whole and len(values) > 1 and (odd_id or _is_far(values, rows)) else "likely"
+    stands_out = odd_id or whole_over_fractions or _is_far(values, rows) or top.numbers == ["0", "1", "2"]
+    return False, "unsure" if whole and len(values) > 1 and stands_out else "likely"
 
 
 def _shape(text: str) -> str:
@@ -173,7 +195,10 @@ def _count_up(cells: list[str]) -> bool:
 
 def _starts_with_row_names(names: list[str], data: list[Line]) -> bool:
     """As R writes them. If the header names an id column too, the unnamed column is probably another."""
-    return not vocabulary.ID.fullmatch(names[0]) or all(line.cells[0].isdecimal() for line in data)
+    firsts = [line.cells[0] for line in data]
+    if all(map(str.isdecimal, firsts)):
+        return True
+    return not vocabulary.ID.fullmatch(names[0]) and not all(map(is_number, firsts))
 
 
 def _mostly_fractions(values: Floats) -> bool:
@@ -201,8 +226,9 @@ def _is_axis(values: Floats, rows: list[Line]) -> bool:
     """Wavelengths, years or a count: in order, and far from the data or too regular to be so by chance."""
     if not rows or not _is_monotone(values):
         return False
-    regular = len(values) >= 8 or (len(values) >= 4 and np.ptp(np.diff(values)) == 0)
-    return _is_far(values, rows) or (regular and not any(_is_monotone(_values([row])) for row in rows[:5]))
+    years = ((values >= 1900) & (values <= 2100)).all()
+    regular = len(values) >= 8 or ((len(values) >= 4 or years) and np.ptp(np.diff(values)) == 0)
+    return _is_far(values, rows) or (regular and not all(_is_monotone(_values([row])) for row in rows[:5]))
 
 
 def _is_second_header(data: list[Line]) -> bool:
@@ -217,8 +243,11 @@ def _column_names(names: list[str], width: int) -> Texts:
     return np.array(names, dtype=object)
 
 
-def _decimal_mark(data: list[Line], separator: str, name: str) -> str:
+def _decimal_mark(data: list[Line], head: bytes, separator: str, name: str) -> str:
     numbers = [cell for line in data for cell in line.numbers]
+    if separator in ";\t|" and not any("." in cell or "," in cell for cell in numbers):
+        later = re.finditer(rf"[{separator}\n]-?\d+[.,]\d+(?=[{separator}\r\n])".encode(), head[: 2**20])
+        numbers += [match[0][1:].decode() for match in islice(later, 20)]
     marked = {mark: [cell for cell in numbers if mark in cell] for mark in ".,"}
     usual, other = (",", ".") if separator == ";" else (".", ",")
     plain = {mark: [cell for cell in marked[mark] if not _GROUPED.fullmatch(cell)] for mark in ".,"}

@@ -23,6 +23,7 @@ class Matrix:
     ids: Texts  # row numbers from 1 if the input has no ids
     id_name: str
     has_ids: bool = True
+    positions: Ints | None = None  # among the input's data rows, if the samples are the rows of one input
     labels: dict[str, Texts] = field(default_factory=dict)  # text columns, and those that an option names
     spelling: Spelling = field(default_factory=Spelling)  # how labels spell numbers and missing values
     transposed: bool = False
@@ -61,13 +62,15 @@ class Matrix:
 
     def sample_table(self) -> Table:
         """The id and label columns, with which a table of one row per sample starts."""
-        return Table.of({self.id_name: self.ids}).with_labels(self.labels)
+        return Table.of_samples(self.id_name, self.ids, self.positions).with_labels(self.labels)
 
     def take_rows(self, rows: Ints) -> "Matrix":
         labels = {name: cells[rows] for name, cells in self.labels.items()}
-        origins = None if self.origins is None else self.origins[rows]
+        origins, positions = (None if each is None else each[rows] for each in (self.origins, self.positions))
         source = Subset(self.source, rows=rows)
-        return replace(self, source=source, ids=self.ids[rows], labels=labels, origins=origins)
+        return replace(
+            self, source=source, ids=self.ids[rows], labels=labels, origins=origins, positions=positions
+        )
 
     def take_features(self, columns: Ints) -> "Matrix":
         return replace(self, source=Subset(self.source, columns=columns), features=self.features[columns])
@@ -107,6 +110,7 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
         source=Stacked([part.source for part in parts]),
         ids=np.concatenate([part.ids for part in parts]),
         origins=np.repeat(np.arange(len(parts)), [part.shape[0] for part in parts]),
+        positions=None,
         origin_names=tuple(part.name for part in parts),
         has_ids=all(part.has_ids for part in parts),
         labels={name: np.concatenate([part.labels[name] for part in parts]) for name in shared},

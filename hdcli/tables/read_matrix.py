@@ -13,14 +13,14 @@ from hdcli.errors import InputError, listed, quoted
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables import arrow, doubts, names
 from hdcli.tables.formats import Data, open_grid
-from hdcli.tables.grid import Grid, numbered
+from hdcli.tables.grid import Census, Grid
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.roles import assign_roles, choose_id
 from hdcli.tables.rows import with_decimal_points
 from hdcli.tables.sample_sheet import SampleSheet
 from hdcli.tables.scan import scan
 from hdcli.tables.store import Store
-from hdcli.tables.where import Condition
+from hdcli.tables.where import Condition, selected
 
 
 def read_matrix(
@@ -37,6 +37,7 @@ def read_matrix(
     `named` columns become labels, and so do the `optional` ones that exist. `features` gives the names
     to keep, in their order, and who asks for them.
     """
+    named = [*named, *options.label]
     sheet = None if options.samples is None else SampleSheet.read(options.samples, workers)
     conditions = [Condition.parse(text) for text in options.where]
     with open_grid(data, options, workers) as grid:
@@ -72,8 +73,9 @@ def _as_laid_out(
     grid: Grid, options: MatrixOptions, named: Sequence[str], conditions: list[Condition], workers: Workers
 ) -> Matrix:
     found = [] if options.transpose else [names.find(grid.columns, name) for name in named]
-    roles = assign_roles(grid, options, [column for column in found if column is not None])
     tests = [(names.position_of(grid.columns, each.column, grid.name), each) for each in conditions]
+    census = Census.of(grid, selected(grid.sample, tests, grid.spelling) if tests else None)
+    roles = assign_roles(grid, census, options, [column for column in found if column is not None])
     scanned = scan(grid, roles, tests, workers)
     id_column = choose_id(grid, roles, scanned.labels)
     labels: dict[str, Texts] = {}
@@ -90,7 +92,10 @@ def _as_laid_out(
         name=grid.name,
         source=scanned.source,
         features=feature_names,
-        ids=numbered(scanned.source.shape[0]) if id_column is None else scanned.labels[id_column],
+        ids=arrow.to_texts(arrow.from_numpy(scanned.positions + 1).cast("string"))
+        if id_column is None
+        else scanned.labels[id_column],
+        positions=scanned.positions,
         id_name="row" if id_column is None else (grid.has_header and grid.columns[id_column]) or "id",
         has_ids=id_column is not None,
         labels=labels,
@@ -109,7 +114,7 @@ def _without_summary_rows(matrix: Matrix, policy: str | None) -> Matrix:
         return matrix
     if policy is None:
         doubt = (
-            f"{matrix.name}: the rows {listed(matrix.ids[rows])} may be summaries rather than data; "
+            f"{matrix.name}: the rows {listed(matrix.ids[rows])} look like summaries and are left out; "
             "pass --summary-rows drop or --summary-rows keep"
         )
         matrix = replace(matrix, doubts=(*matrix.doubts, doubt))
@@ -124,6 +129,7 @@ def _transposed(matrix: Matrix) -> Matrix:
         source=Transposed(matrix.source),
         features=matrix.ids,
         ids=matrix.features,
+        positions=None,
         id_name="sample",
         has_ids=True,
         labels={},
@@ -158,23 +164,13 @@ def _transformed(matrix: Matrix, kind: str, workers: Workers) -> Matrix:
         advice = "; log2p1 allows zeros" if kind == "log2" else ""
         raise InputError(f"{place}: --transform {kind} needs {fault}{found}{advice}") from None
     if kind in transforms.ACROSS_ROWS:
-        _refuse_newest_first(matrix, kind)
+        if doubts.out_of_time_order(matrix):
+            raise InputError(
+                f"{matrix.name}: --transform {kind} needs the rows in time order, oldest first; "
+                f"sort by {quoted(matrix.id_name)}"
+            )
         matrix = matrix.take_rows(np.arange(1, matrix.shape[0]))
     return replace(matrix, source=_computed(source, matrix.name, workers))
-
-
-def _refuse_newest_first(matrix: Matrix, kind: str) -> None:
-    """Only ISO dates and plain numbers sort as text does, so only they are checked."""
-    stamps = [each.replace("-", "")[:8] for each in matrix.ids]
-    if (
-        matrix.has_ids
-        and all(each.isdecimal() and len(each) >= 6 for each in stamps)
-        and stamps != sorted(stamps)
-    ):
-        raise InputError(
-            f"{matrix.name}: --transform {kind} needs the rows in time order, oldest first; "
-            f"sort by {quoted(matrix.id_name)}"
-        )
 
 
 def _computed(source: Source, name: str, workers: Workers) -> Source:

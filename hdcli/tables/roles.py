@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -11,6 +12,11 @@ from hdcli.errors import InputError, listed, quoted
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables import names, vocabulary
 from hdcli.tables.grid import Census, Grid
+
+Role = Literal["index", "id", "label", "annotation"]
+
+# In a wider table, only the first columns are checked for dates and codes.
+_NARROW = 50
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,8 +41,8 @@ class Roles:
             yield f"Took {listed(others)} as a label, like an id or a date; to keep it, --columns '*' --columns NAME"
 
 
-def assign_roles(grid: Grid, options: MatrixOptions, named: Sequence[int]) -> Roles:
-    columns, census = grid.columns, Census.of(grid)
+def assign_roles(grid: Grid, census: Census, options: MatrixOptions, named: Sequence[int]) -> Roles:
+    columns = grid.columns
     id_column = None if options.id is None else names.position_of(columns, options.id, grid.name)
     pinned = np.isin(np.arange(len(columns)), [*named, *([] if id_column is None else [id_column])])
     present = ~_picked(grid, options.exclude, "--exclude") | pinned
@@ -61,6 +67,7 @@ def assign_roles(grid: Grid, options: MatrixOptions, named: Sequence[int]) -> Ro
             f"{grid.name}: {listed(columns[annotation])} may be annotation rather than data; "
             "pass --annotation drop or --annotation keep",
         )
+    needed = np.flatnonzero(pinned | (candidates & (census.n_numbers > census.n_words)))
     return Roles(
         numeric=numeric,
         known_numeric=census.n_numbers[numeric] > 0,
@@ -69,8 +76,7 @@ def assign_roles(grid: Grid, options: MatrixOptions, named: Sequence[int]) -> Ro
         named=np.array(named, dtype=int),
         indexes=np.array([c for c, role in by_name.items() if role == "index" and not pinned[c]], dtype=int),
         id=id_column,
-        needed_width=1
-        + int(np.flatnonzero(pinned | (candidates & (census.n_numbers > census.n_words))).max(initial=-1)),
+        needed_width=1 + int(needed.max(initial=-1)),
         numbers_named_as_ids={column: columns[column] for column in set_aside("id") if columns[column]},
         doubts=tuple(doubts),
     )
@@ -89,28 +95,33 @@ def _picked(grid: Grid, patterns: Sequence[str], flag: str) -> Bools:
     return picked
 
 
-def _roles_by_name(grid: Grid, census: Census, asked_for: set[str]) -> dict[int, str]:
-    """'index', 'id' or 'annotation', for the columns that are no features whatever they hold."""
-    roles = dict.fromkeys(grid.index_columns, "id")
-    first = int((census.n_numbers + census.n_words > 0).argmax())
-    for column in range(first, min(first + 3, len(grid.columns))):
-        if grid.columns[column] not in asked_for and _are_dates(census.values[:, column]):
-            roles[column] = "id"
+def _roles_by_name(grid: Grid, census: Census, asked_for: set[str]) -> dict[int, Role]:
+    """The columns that are no features even if they hold numbers."""
+    roles: dict[int, Role] = dict.fromkeys(grid.label_columns, "label")
+    roles |= dict.fromkeys(grid.index_columns, "id")
+    width, first = len(grid.columns), int((census.n_numbers + census.n_words > 0).argmax())
+    for column in range(first, width if width <= _NARROW else min(first + 3, width)):
+        if _are_dates(census.values[:, column]) or _are_codes(grid, column, census.values[:, column]):
+            roles.setdefault(column, "id")
     for column, name in vocabulary.recognised(grid.columns) if grid.has_header else ():
-        values = census.values[:, column]
-        if name in asked_for or (not name and column != first):
-            continue
-        if vocabulary.INDEX.fullmatch(name) or column in roles:
-            roles[column] = "index" if _counts_rows(values) and vocabulary.INDEX.fullmatch(name) else "id"
-        elif vocabulary.INDEX_IF_COUNTING.fullmatch(name):
-            if column <= first + 1 and min(census.values.shape) > 3 and _counts_rows(values):
-                roles[column] = "id"
-        elif vocabulary.ANNOTATION.fullmatch(name):
-            if name.lower().endswith("total") or not _has_fractions(values):
-                roles[column] = "annotation"
-        elif vocabulary.AXIS.fullmatch(name) or column == first or not _has_fractions(values):
-            roles[column] = "id"
-    return roles
+        leads = not any(grid.columns[first:column]) if column <= first + 3 else False
+        if role := _role(name, census.values[:, column], leads, width):
+            roles[column] = role
+    return {column: role for column, role in roles.items() if grid.columns[column] not in asked_for}
+
+
+def _role(name: str, values: Floats, leads: bool, width: int) -> Role | None:
+    """`leads` says that only unnamed columns stand before this one."""
+    is_whole = bool((np.rint(values) == values)[~np.isnan(values)].all())
+    if vocabulary.INDEX.fullmatch(name):
+        return None if not (name or leads) else "index" if _counts_rows(values) else "id"
+    if vocabulary.INDEX_IF_COUNTING.fullmatch(name):
+        return "id" if leads and min(len(values), width) > 3 and _counts_rows(values) else None
+    if vocabulary.ANNOTATION.fullmatch(name):
+        return "annotation" if is_whole or name.lower().endswith("total") else None
+    if vocabulary.FEATURE_KIND.fullmatch(name):  # "protein" may well be a measurement
+        return "id" if leads and is_whole else None
+    return "id" if vocabulary.AXIS.fullmatch(name) or leads or is_whole else None
 
 
 def _counts_rows(values: Floats) -> bool:
@@ -125,8 +136,11 @@ def _are_dates(values: Floats) -> bool:
     return len(values) > 1 and all(re.fullmatch(pattern, repr(value)) for value in values.tolist())
 
 
-def _has_fractions(values: Floats) -> bool:
-    return bool((np.rint(values) != values)[~np.isnan(values)].any())
+def _are_codes(grid: Grid, column: int, values: Floats) -> bool:
+    """Whole numbers with leading zeros, such as postal codes."""
+    if not (values == np.rint(values)).all():
+        return False
+    return any(re.fullmatch(r"0\d{2,}", cell) for cell in grid.sample.texts(column).to_pylist())
 
 
 def _mixed_quantities(grid: Grid, numeric: Ints) -> Iterator[str]:
@@ -161,9 +175,10 @@ def choose_id(grid: Grid, roles: Roles, labels: dict[int, Texts]) -> int | None:
         by_name = any(kind.fullmatch(name) for kind in (vocabulary.INDEX, vocabulary.ID, vocabulary.AXIS))
         distinct = len(set(cells)) / len(cells)
         leads = column == first and column <= len(roles.indexes) and distinct > 0.5
-        if by_name or leads or distinct == 1 or column in grid.index_columns:
+        if by_name or leads or (distinct == 1 and all(cells)) or column in grid.index_columns:
             is_axis = bool(vocabulary.AXIS.fullmatch(name))
             faults = (
+                is_axis and distinct <= 0.5,
                 column in roles.indexes,
                 column not in grid.index_columns,
                 not (by_name or leads),

@@ -9,7 +9,7 @@ from hdcli.core.arrays import Texts
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed, quoted
 from hdcli.options.reading import TableOptions
-from hdcli.tables import names
+from hdcli.tables import names, vocabulary
 from hdcli.tables.formats import Data
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.rows import read_rows
@@ -27,22 +27,37 @@ class SampleSheet:
             raise InputError(f"{rows.name}: several columns are named {listed(repeats)}")
         return SampleSheet(rows.name, {name: rows.texts(name) for name in rows.columns})
 
-    def key_for(self, ids: Texts) -> tuple[float, str]:
-        """The column that lists most of the ids, and the share of them that it lists."""
+    def _matches(self, ids: Texts) -> dict[str, tuple[float, int]]:
+        """For each column, the share of the ids that it lists and how much it is named like an id."""
         forms = (set(ids), set(_shortened(ids)))
-        shares = {
-            name: max(len(form.intersection(cells)) / len(form) for form in forms)
+        return {
+            name: (
+                max(len(form.intersection(cells)) / len(form) for form in forms),
+                -1 if vocabulary.INDEX.fullmatch(name) else int(bool(vocabulary.ID.fullmatch(name))),
+            )
             for name, cells in self.columns.items()
         }
-        key = max(shares, key=lambda name: shares[name])
-        return shares[key], key
+
+    def _key_for(self, matrix: Matrix) -> str:
+        matches = self._matches(matrix.ids)
+        best = max(matches.values())
+        key, *rivals = [name for name, match in matches.items() if match == best]
+        if matrix.id_name in rivals:
+            return matrix.id_name
+        differing = [name for name in rivals if not np.array_equal(self.columns[name], self.columns[key])]
+        if best[0] and differing and key != matrix.id_name:
+            raise InputError(
+                f"{self.name}: both {quoted(key)} and {quoted(differing[0])} list the ids of {matrix.name}; "
+                f"name the right one {quoted(matrix.id_name)}"
+            )
+        return key
 
     def says_transposed(self, matrix: Matrix) -> bool:
         """Whether the sheet lists the columns of a matrix as laid out, rather than its rows."""
-        by_rows = self.key_for(matrix.ids)[0] if matrix.has_ids else 0
-        by_columns = self.key_for(matrix.features)[0]
-        if by_rows == by_columns:
-            if by_rows:
+        by_rows = max(self._matches(matrix.ids).values()) if matrix.has_ids else (0.0, 0)
+        by_columns = max(self._matches(matrix.features).values())
+        if by_rows == by_columns or not (by_rows[0] or by_columns[0]):
+            if by_rows[0]:
                 raise InputError(
                     f"{self.name} matches both axes of {matrix.name}; pass --transpose or --no-transpose"
                 )
@@ -58,7 +73,7 @@ class SampleSheet:
             raise InputError(
                 f"{matrix.name} has no ids by which to join {self.name}; name their column with --id"
             )
-        key = self.key_for(matrix.ids)[1]
+        key = self._key_for(matrix)
         listed_ids = self.columns[key]
         row_of = {sample: row for row, sample in enumerate(listed_ids)}
         ids = max(matrix.ids, _shortened(matrix.ids), key=lambda form: sum(each in row_of for each in form))
@@ -79,7 +94,11 @@ class SampleSheet:
         if unused:
             matrix = matrix.noting(f"{counted(len(unused), 'row')} of {self.name} unused: {listed(unused)}")
         rows = np.array([row_of[each] for each in ids])
-        joined = {name: cells[rows] for name, cells in self.columns.items() if name not in (key, "")}
+        joined = {
+            name: cells[rows]
+            for name, cells in self.columns.items()
+            if name != key and not vocabulary.INDEX.fullmatch(name)
+        }
         for name in joined.keys() & matrix.labels.keys():
             if not np.array_equal(joined[name], matrix.labels[name]):
                 raise InputError(

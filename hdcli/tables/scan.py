@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ _BYTES_PER_LABEL = 80
 @dataclass(frozen=True, eq=False)
 class Scanned:
     source: Source
+    positions: Ints  # of the selected rows among the input's data rows
     features: Ints  # the grid's columns that the source holds
     labels: dict[int, Texts]
     codes: dict[float, Counter[int]]  # how often each usual missing-value code stands in each grid column
@@ -33,7 +34,8 @@ class Scanned:
 
 @dataclass(frozen=True, eq=False)
 class _Part:
-    rows: Ints
+    n_read: int
+    rows: Ints  # those of them that --where selects
     values: Floats
     has_numbers: Bools  # for each column that had shown no value
     texts: dict[int, arrow.Array]
@@ -41,68 +43,85 @@ class _Part:
     codes: list[tuple[float, Ints]]
 
 
+@dataclass(eq=False)
+class _Totals:
+    """The parts so far, without their values."""
+
+    has_numbers: Bools
+    n_read: int = 0
+    n_selected: int = 0
+    positions: list[Ints] = field(default_factory=list)
+    texts: list[dict[int, arrow.Array]] = field(default_factory=list)
+    first_words: dict[int, tuple[Any, int]] = field(default_factory=dict)
+    codes: list[tuple[float, Ints]] = field(default_factory=list)
+
+    def add(self, part: _Part) -> None:
+        self.positions.append(self.n_read + part.rows)
+        self.n_read += part.n_read
+        self.n_selected += len(part.rows)
+        self.has_numbers |= part.has_numbers
+        self.texts.append(part.texts)
+        self.first_words = part.first_words | self.first_words
+        self.codes += part.codes
+
+    def column(self, column: int) -> arrow.Array:
+        """A part that holds no texts of a column had only missing cells in it."""
+        parts = zip(self.positions, self.texts, strict=True)
+        return pa.concat_arrays(
+            [texts.get(column) or arrow.strings([""] * len(rows)) for rows, texts in parts]
+        )
+
+
 def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], workers: Workers) -> Scanned:
     features, stored = roles.numeric, grid.stored(roles.numeric)
     if stored is not None:
         roles = replace(roles, numeric=features[:0], known_numeric=roles.known_numeric[:0])
-    undecided = roles.numeric[~roles.known_numeric]
+    source, totals = _read_pieces(grid, roles, conditions, workers)
+    positions, codes = np.concatenate(totals.positions), totals.codes
+    if stored is not None:
+        source = Subset(stored, rows=positions) if conditions else stored
+        codes = _check_stored(source, positions, features, grid, workers)
+    undecided, wordy = roles.numeric[~roles.known_numeric], totals.first_words
+    late_labels = [int(column) for column in undecided if column in wordy]
+    labels = {column: totals.column(column) for column in sorted([*roles.labels.tolist(), *late_labels])}
+    mixed = [column for column in roles.unproven if grid.spelling.is_number_column(labels[column])]
+    for column in [*undecided[totals.has_numbers], *mixed]:
+        if column in wordy:
+            piece, row = wordy[column]
+            raise refusal(grid, selected(grid.open(piece, 0), conditions, grid.spelling), row, column)
+    blank = [
+        column for column in undecided[~totals.has_numbers] if not (grid.has_header and grid.columns[column])
+    ]
+    kept = np.flatnonzero(~np.isin(features, [*late_labels, *blank]))
+    counts: dict[float, Counter[int]] = {}
+    for code, columns in codes:
+        counts.setdefault(code, Counter()).update(columns.tolist())
+    return Scanned(
+        source if len(kept) == len(features) else Subset(source, columns=kept),
+        positions,
+        features[kept],
+        {column: arrow.to_texts(cells) for column, cells in labels.items()},
+        counts,
+    )
+
+
+def _read_pieces(
+    grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], workers: Workers
+) -> tuple[Source, _Totals]:
     store = Store(len(roles.numeric), None if conditions else grid.expected_rows, grid.name, workers)
-    has_numbers = np.zeros(len(undecided), dtype=bool)
-    pieces: list[tuple[Ints, dict[int, arrow.Array]]] = []
-    first_words: dict[int, tuple[Any, int]] = {}
-    codes: list[tuple[float, Ints]] = []
-    n_rows = 0
+    totals = _Totals(np.zeros(np.count_nonzero(~roles.known_numeric), dtype=bool))
     with workers.track(f"Reading {grid.name}", grid.expected_rows) as advance:
         for part in workers.map(_read_piece, grid.pieces, grid, roles, conditions):
-            n_rows += len(part.rows)
-            workers.require(
-                n_rows * (1 + len(part.texts)) * _BYTES_PER_LABEL,
-                f"Holding the ids and labels of {grid.name}",
-            )
+            totals.add(part)
+            label_bytes = totals.n_selected * (1 + len(part.texts)) * _BYTES_PER_LABEL
+            workers.require(label_bytes, f"Holding the ids and labels of {grid.name}")
             store.append(part.values)
-            has_numbers |= part.has_numbers
-            pieces.append((part.rows, part.texts))
-            first_words = part.first_words | first_words
-            codes += part.codes
-            advance(len(part.rows))
-    if not n_rows:
+            advance(part.n_read)
+    if not totals.n_selected:
         raise InputError(
             f"no row of {grid.name} meets --where" if conditions else f"{grid.name} has 0 data rows"
         )
-    source = store.finish()
-    if stored is not None:
-        rows = np.concatenate([rows for rows, _ in pieces])
-        source = Subset(stored, rows=rows) if conditions else stored
-        codes = _check_stored(source, rows, features, grid, workers)
-
-    def first_refusal(column: int) -> InputError:
-        piece, row = first_words[column]
-        return refusal(grid, selected(grid.open(piece, 0), conditions, grid.spelling), row, column)
-
-    for column in undecided[has_numbers]:
-        if column in first_words:
-            raise first_refusal(column)
-    late_labels = [int(column) for column in undecided if column in first_words]
-    labels = {
-        column: pa.concat_arrays(
-            [texts.get(column) or arrow.strings([""] * len(rows)) for rows, texts in pieces]
-        )
-        for column in sorted([*roles.labels.tolist(), *late_labels])
-    }
-    for column in roles.unproven:
-        if column in first_words and grid.spelling.is_number_column(labels[column]):
-            raise first_refusal(column)
-    blank = [column for column in undecided[~has_numbers] if not grid.columns[column] or not grid.has_header]
-    kept = np.flatnonzero(~np.isin(features, [*late_labels, *blank]))
-    return Scanned(
-        source if len(kept) == len(features) else Subset(source, columns=kept),
-        features[kept],
-        {column: arrow.to_texts(cells) for column, cells in labels.items()},
-        {
-            code: Counter(np.concatenate([at for each, at in codes if each == code]).tolist())
-            for code in dict(codes)
-        },
-    )
+    return store.finish(), totals
 
 
 def _check_stored(
@@ -134,7 +153,8 @@ def _missing_codes(
 
 
 def _read_piece(piece: object, grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]]) -> _Part:
-    batch = selected(grid.open(piece, roles.needed_width), conditions, grid.spelling)
+    whole = grid.open(piece, roles.needed_width)
+    batch = selected(whole, conditions, grid.spelling)
     values, words = batch.numbers(roles.numeric)
     rows, slots = np.divmod(words, max(1, len(roles.numeric)))
     strays = np.flatnonzero(roles.known_numeric[slots])
@@ -155,7 +175,8 @@ def _read_piece(piece: object, grid: Grid, roles: Roles, conditions: list[tuple[
                 first_rows[column] = is_word.argmax()
                 break
     return _Part(
-        batch.rows,
+        len(whole),
+        np.searchsorted(whole.rows, batch.rows),
         values,
         np.isfinite(values[:, ~roles.known_numeric]).sum(axis=0) > 0,
         texts,

@@ -82,7 +82,9 @@ def _encoding_of(block: bytes, name: str) -> str:
         block[:end], steps=1, threshold=99, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     )
     if not matches:
-        raise InputError(f"{name} is not a table in a known format; if it is text, name its --encoding")
+        raise InputError(
+            f"{name} is not a table in a format that hd reads; unpack it, or if it is text name its --encoding"
+        )
     return min((match.encoding for match in matches), key=_ENCODINGS.index)
 
 

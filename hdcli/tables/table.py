@@ -28,6 +28,7 @@ class Patched:
 class Column:
     name: str
     cells: Patched
+    positions: Ints | None = None  # of ids: where their rows stand in the input
     is_label: bool = False  # an input's text, which formats with types give as numbers if it is that
 
 
@@ -49,6 +50,10 @@ class Table:
     @staticmethod
     def of(columns: Mapping[str, ArrayLike | Patched]) -> "Table":
         return Table().with_columns(columns)
+
+    @staticmethod
+    def of_samples(id_name: str, ids: Texts, positions: Ints | None) -> "Table":
+        return Table((Column(id_name, _as_patched(ids), positions),))
 
     def with_columns(self, columns: Mapping[str, ArrayLike | Patched]) -> "Table":
         added = (Column(name, _as_patched(cells)) for name, cells in columns.items())

@@ -131,6 +131,7 @@ def typed_grid(
     numbers = _Numbers(name, Spelling(".", options.na, options.not_na), source, slots)
     pieces = list(pieces)
     first = _batch(numbers, pieces[0])
+    labels = tuple(column for column, cells in first.originals.items() if _is_label_type(cells.type))
     return TypedGrid(
         name=name,
         columns=columns,
@@ -138,6 +139,7 @@ def typed_grid(
         pieces=iter(pieces),
         sample=first.take(sample_rows(len(first), len(columns))),
         expected_rows=source.shape[0],
+        label_columns=labels,
         numbers=numbers,
         **facts,
     )
@@ -191,12 +193,31 @@ def _npy_source(mapped: Any, path: str, shape: tuple[int, int], workers: Workers
     return Transposed(source) if by_columns else source
 
 
+def _from_pandas(cells: Any) -> arrow.Array:
+    """Objects, periods, intervals and the like as the text that pandas shows."""
+    if str(cells.dtype) == "category":
+        return _from_pandas(cells.astype(object)).dictionary_encode()
+    array = pa.array(cells if cells.dtype.kind in "fiubM" else cells.astype("string"))
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _is_label_type(kind: Any) -> bool:
+    """Categories and durations, whose text may look like numbers."""
+    return (
+        pa.types.is_dictionary(kind) or pa.types.is_duration(kind) or isinstance(kind, pa.BaseExtensionType)
+    )
+
+
+def counts_rows(index: Any) -> bool:
+    """Whether a frame's index is the default one, which says nothing."""
+    return index.names == [None] and index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index)))
+
+
 def frame_grid(frame: Any, name: str, options: TableOptions) -> Grid:
     """A pandas frame. Its index gives the ids, unless it only counts from 0."""
     frame = frame.iloc[: rows_to_read(name, len(frame), len(frame.columns), options)]
     index = frame.index
-    counts_rows = index.names == [None] and np.array_equal(index, np.arange(len(index)))
-    levels = [] if counts_rows else [index.get_level_values(level) for level in range(index.nlevels)]
+    levels = [] if counts_rows(index) else [index.get_level_values(level) for level in range(index.nlevels)]
     kinds = np.array([dtype.kind for dtype in frame.dtypes])
     is_stored = np.isin(kinds, list("fiu")) & (not passes_through(options))
     stored = np.flatnonzero(is_stored)
@@ -204,12 +225,7 @@ def frame_grid(frame: Any, name: str, options: TableOptions) -> Grid:
     series = dict(enumerate(levels))
     for column in [*np.flatnonzero(~is_stored), *stored[rounds_integers(values)]]:
         series[len(levels) + int(column)] = frame.iloc[:, column]
-    originals = {
-        column: pa.chunked_array(
-            [pa.array(cells.astype("string") if cells.dtype == object else cells)]
-        ).combine_chunks()
-        for column, cells in series.items()
-    }
+    originals = {column: _from_pandas(cells) for column, cells in series.items()}
     slots = np.append(np.full(len(levels), -1), np.where(is_stored, np.cumsum(is_stored) - 1, -1))
     names = ["" if level.name is None else str(level.name) for level in levels] + list(
         map(str, frame.columns)

@@ -16,13 +16,14 @@ def _names(*patterns: str) -> re.Pattern[str]:
 
 _UNIT = r"( ?[(\[/].*|[ _](nm|cm-1|s|ms|min))?"
 _SPECTRAL_AXIS = rf"(wave(length|number)s?|raman[ _]shift|m/z|mz|ppm){_UNIT}"
+_FEATURE_KIND = r"(gene|transcript|protein|feature|otu|asv|taxon|probe[ _.]?set)s?"
 _FEATURE_ID = (
-    r"(gene|transcript|protein|feature|otu|asv|taxon|probe[ _.]?set)s?([ _.]?(ids?|name|symbol))?"
+    rf"{_FEATURE_KIND}([ _.]?(ids?|name|symbol))?"
     r"|probe[ _.]?id|id_ref|(hgnc[ _.]|hugo[ _.])?symbol|(ensembl|entrez).*"
 )
 
 # Row numbers that another program added.
-INDEX = _names("", r"unnamed: \d+(\.\d+)?", r"__index_level_\d+__", r"\.\.\.\d+", "index", "idx", "row", "#")
+INDEX = _names("", r"unnamed: \d+(\.\d+)?", r"\.\.\.\d+", r"level_\d+", "index|idx|row|row[._]?names?|#")
 # What R calls such a column when it reads one back. These are data unless they count the rows.
 INDEX_IF_COUNTING = _names(r"(?-i:X(\.\d+)?)", r"(no|nr)\.?")
 ID = _names(
@@ -38,6 +39,8 @@ AXIS = _names(
     r".*[ _.](date|timestamp)",
     _SPECTRAL_AXIS,
 )
+
+FEATURE_KIND = _names(_FEATURE_KIND)
 
 # An id column with such a name, or such ids, says that the rows are features.
 NAMES_FEATURES = _names(_FEATURE_ID, _SPECTRAL_AXIS)

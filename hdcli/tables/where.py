@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from hdcli.core.arrays import Bools
 from hdcli.errors import InputError, quoted
@@ -13,6 +14,7 @@ from hdcli.tables import arrow
 from hdcli.tables.cells import Spelling, as_numbers
 from hdcli.tables.grid import Batch
 
+_CODE = r"^(0\d+|\d{16,})$"
 _RELATIONS = {
     "!=": operator.ne,
     "<=": operator.le,
@@ -48,11 +50,18 @@ class Condition:
         if is_equality and not self.value:
             return self.relation(missing, True)
         number = as_numbers((self.value,))
+        if not number and not is_equality and not words.any() and not missing.all():
+            raise InputError(
+                f"--where: {quoted(self.column)} holds numbers, but {quoted(self.value)} is none; "
+                "give each test its own --where"
+            )
         if not number:
             return as_text if is_equality else as_text & ~missing
-        as_number = self.relation(values, number[0])
-        # Long ids can differ and still round to the same float.
-        return np.where(np.abs(values) >= 2**53, as_text, as_number) if is_equality else as_number
+        if not is_equality:
+            return self.relation(values, number[0])
+        # Ids such as 007, and long ones, can differ and still be the same float.
+        is_code = arrow.to_bools(pc.match_substring_regex(cells, _CODE)) | bool(re.match(_CODE, self.value))
+        return np.where(is_code, as_text, self.relation(values, number[0]))
 
 
 def selected(batch: Batch, conditions: list[tuple[int, Condition]], spelling: Spelling) -> Batch:

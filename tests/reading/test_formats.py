@@ -149,3 +149,22 @@ def test_standard_input_and_process_substitution(tmp_path):
     text = "id,a,b\nx,1.5,2.5\ny,3.5,4.5\n"
     assert run_installed("inspect", "-", input=text).out == text
     assert run_installed("inspect", "/dev/stdin", input=text).out == text
+
+
+def test_typed_labels_and_a_range_index(tmp_path):
+    frame = pd.DataFrame(
+        {"a": [1.5, 2.5], "site": pd.Categorical(["1", "2"]), "wait": pd.to_timedelta([1, 2], "s")}
+    )
+    frame = frame.set_axis(pd.RangeIndex(101, 103, name="tube"))
+    frame.to_parquet(tmp_path / "t.parquet")
+    for data in (frame, tmp_path / "t.parquet"):
+        matrix = read(data)
+        assert (list(matrix.features), list(matrix.labels)) == (["a"], ["site", "wait"])
+        assert (matrix.id_name, list(matrix.ids)) == ("tube", ["101", "102"])
+
+
+def test_feather_with_string_views(tmp_path):
+    table = pa.table({"id": pa.array(["x", "y"], pa.string_view()), "a": [1.0, 2.0]})
+    with pa.ipc.new_file(tmp_path / "t.feather", table.schema) as writer:
+        writer.write_table(table)
+    assert list(read(tmp_path / "t.feather").ids) == ["x", "y"]

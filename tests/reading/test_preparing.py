@@ -46,8 +46,12 @@ def test_a_transform_names_the_cell_outside_its_domain(hd):
     assert "log2p1" in error
 
 
-def test_returns_refuse_newest_first(hd, tmp_path):
-    (tmp_path / "p.csv").write_text("date,A\n2021-03-03,3\n2021-03-02,2\n2021-03-01,1\n")
+@pytest.mark.parametrize("form", ["2021-03-{}", "{}/03/2021", "3/{}/21", "{} Mar 2021", "202103{}"])
+def test_returns_refuse_newest_first(hd, tmp_path, form):
+    rows = [f"{form.format(day)},{day}\n" for day in (11, 12, 13)]
+    (tmp_path / "p.csv").write_text("".join(["date,A\n", *rows]))
+    hd("inspect", "p.csv", "--transform", "returns")
+    (tmp_path / "p.csv").write_text("".join(["date,A\n", *rows[::-1]]))
     assert "oldest first" in hd("inspect", "p.csv", "--transform", "returns", code=2).err
 
 
@@ -108,3 +112,38 @@ def test_a_preparation_applies_the_training_rows_statistics_to_new_rows():
     preparation = fit_preparation(ArraySource(training), recipe, Workers())
     prepared = preparation.apply(ArraySource(np.array([[7, 0.1, np.nan], [3, 9, 2]]))).read()
     np.testing.assert_allclose(prepared, [[2, 0, 0], [0, 0, -2]])
+
+
+def test_where_keeps_the_files_row_numbers_and_forgets_the_words_of_other_rows(hd, tmp_path):
+    (tmp_path / "x.csv").write_text("g,a,b\nx,1,failed\ny,3,1\nx,2,failed\ny,7,7\n")
+    record = hd("inspect", "x.csv", "--where", "g=y", "--json").record
+    assert record["input"]["n_features"] == 2
+    assert hd("inspect", "x.csv", "--where", "g=y").table()["row"].tolist() == [2, 4]
+
+
+def test_where_refuses_words_against_numbers_and_keeps_codes_apart(hd, tmp_path):
+    (tmp_path / "x.csv").write_text("id,a\n007,1\n7,2\n")
+    assert "its own --where" in hd("inspect", "x.csv", "--where", "a>1 and a<3", code=2).err
+    assert hd("inspect", "x.csv", "--where", "id=007").table()["a"].tolist() == [1]
+
+
+@pytest.mark.parametrize("first", ["", "order"])
+def test_a_sheet_is_never_joined_by_its_counter(hd, tmp_path, first):
+    (tmp_path / "x.csv").write_text("gene,1,2,3\nA,5,6,7\nB,1,2,9\n")
+    (tmp_path / "sheet.csv").write_text(f"{first},sample,arm\n1,3,c\n2,1,a\n3,2,b\n")
+    assert hd("inspect", "x.csv", "--samples", "sheet.csv").table()["arm"].tolist() == list("abc")
+    (tmp_path / "sheet.csv").write_text("run,tube,arm\n1,3,c\n2,1,a\n3,2,b\n")
+    assert "both 'run' and 'tube'" in hd("inspect", "x.csv", "--samples", "sheet.csv", code=2).err
+
+
+def test_label_and_color_keep_a_column_from_being_a_feature(hd):
+    write_matrix("x.csv", VALUES, dose=["0", "5", "10", "control", "5", "0", "10"])
+    assert "--label" in hd("pca", "x.csv", code=2).err
+    for flags in (["--label", "dose"], ["--color", "dose", "--plot", "x.png"]):
+        assert hd("pca", "x.csv", *flags, "--json").record["input"]["labels"] == ["dose"]
+
+
+@pytest.mark.parametrize(("unit", "message"), [(1e-170, "too small"), (1e170, "too large")])
+def test_values_whose_squares_leave_the_floats_are_refused(hd, unit, message):
+    write_matrix("x.csv", VALUES * unit)
+    assert message in hd("pca", "x.csv", code=2).err

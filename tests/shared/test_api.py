@@ -5,7 +5,9 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from scipy.sparse import csr_array
 from scipy.stats import false_discovery_control
 
 import hdcli
@@ -110,3 +112,40 @@ def test_importing_the_package_loads_nothing_numerical():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert not {"numpy", "pandas", "pyarrow", "rich", "click"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(6),
+        pd.Index([5, 5, 2, 9, 1, 1]),
+        pd.date_range("2024-01-01", periods=6, freq="h", tz="UTC"),
+        pd.period_range("2024-01", periods=6, freq="M", name="month"),
+        pd.MultiIndex.from_product([["u", "v"], [1, 2, 3]], names=["plate", "well"]),
+    ],
+    ids=lambda index: type(index).__name__,
+)
+def test_selected_rows_keep_their_index_and_tables_can_be_changed(index):
+    frame = pd.DataFrame(np.random.default_rng(0).uniform(size=(6, 3)), index, ["p", "b", "c"])
+    frame["arm"], frame["band"] = list("xyxyyx"), pd.cut(frame["b"], 2)
+    scores = hdcli.pca(frame, where="arm=y").scores
+    adjusted = hdcli.fdr(frame, where="arm=y").adjusted
+    assert scores.index.equals(index[[1, 3, 4]])
+    assert adjusted.index.equals(scores.index)
+    assert list(scores.columns) == ["arm", "band", "PC1", "PC2"]
+    adjusted.iloc[0, -2] = scores.iloc[0, -1] = 1.0
+
+
+def test_other_kinds_of_data():
+    values = np.array([[1, 2], [3, 9.0], [4, 1]])
+    assert np.isnan(hdcli.read(np.ma.masked_equal(values, 9)).iloc[1, 1])
+    np.testing.assert_array_equal(hdcli.read(csr_array(values)), values)
+    table = {"sample_id": [7, 8, 9], "a": values[:, 0]}
+    for data in (table, pa.table(table)):
+        with pytest.warns(UserWarning, match="as the id"):
+            assert list(hdcli.read(data).columns) == ["a"]
+
+
+def test_values_for_a_column_never_replace_a_feature(khan):
+    other = pd.Series(np.arange(63.0), khan.index, name="g0001")
+    assert hdcli.lasso(khan, target=other, lambda_=1).record["input"]["n_features"] == 60
