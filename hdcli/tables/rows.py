@@ -41,9 +41,14 @@ class Piece:
         self.n_rows, self.is_plain = len(batch), batch.is_plain
         return batch
 
-    def verbatim(self, separator: str) -> arrow.Array | None:
-        """The rows as written, if that needs no second splitting into cells."""
-        return self.grid.verbatim(self.content(), separator) if self.is_plain else None
+    def verbatim(self, separator: str) -> bytes | None:
+        """The rows as written, one to a line, if they can stand so in a file with this separator."""
+        if not (self.is_plain and separator == self.grid.separator and self.grid.spelling.decimal == "."):
+            return None
+        text: bytes = self.content().data
+        while b"\r" in text and b"\r\n" in text:
+            text = text.replace(b"\r\n", b"\n")
+        return text
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,21 +61,27 @@ class Rows:
     grid: Grid  # of the first input
     numeric: tuple[str, ...]  # the columns that start with numbers rather than words
     notices: tuple[str, ...]
-    pieces: list[Piece]
+    pieces: list[Piece]  # complete after the first pass
+    unread: Iterator[Piece]  # the first pass parses while the rest is read and decompressed
     workers: Workers
 
     def each_batch(self, function: Callable[[Batch, Grid], R]) -> Iterator[R]:
-        label = f"Reading {self.name}"
         yield from self.workers.map(
-            lambda piece: function(piece.open(), piece.grid), self.pieces, label=label
+            lambda piece: function(piece.open(), piece.grid), self._arriving(), label=f"Reading {self.name}"
         )
         if not any(piece.n_rows for piece in self.pieces):
             raise InputError(f"no row of {self.name} meets --where")
 
+    def _arriving(self) -> Iterator[Piece]:
+        yield from self.pieces
+        for piece in self.unread:
+            self.pieces.append(piece)
+            yield piece
+
     @property
     def bounds(self) -> Ints:
         """Piece i holds the rows bounds[i] to bounds[i + 1] - 1."""
-        if any(piece.n_rows is None for piece in self.pieces):
+        if any(piece.n_rows is None for piece in self._arriving()):
             list(self.each_batch(lambda batch, grid: None))
         return np.cumsum([0, *(piece.n_rows or 0 for piece in self.pieces)])
 
@@ -155,30 +166,42 @@ def with_decimal_points(cells: arrow.Array) -> arrow.Array:
 def read_rows(inputs: Sequence[Data], options: TableOptions, workers: Workers) -> Rows:
     pieces: list[Piece] = []
     grids: list[Grid] = []
+    unread: Iterator[Piece] = iter(())
     for data in inputs:
-        with open_grid(data, options, workers) as grid:
-            grids.append(grid)
-            if grid.doubts:
-                raise InputError(grid.doubts[0])
-            if not np.array_equal(grid.columns, grids[0].columns):
-                raise InputError(
-                    f"{grid.name} has the columns {listed(grid.columns, 8)}, but {grids[0].name} has "
-                    f"{listed(grids[0].columns, 8)}"
-                )
-            census = Census.of(grid)
-            numeric = np.flatnonzero(census.n_numbers > census.n_words)
-            conditions = [Condition.parse(text) for text in options.where]
-            tests = [(names.position_of(grid.columns, each.column, grid.name), each) for each in conditions]
-            needed_width = 1 + int(numeric.max(initial=-1))
-            pieces += [Piece(grid, grid.kept(content), needed_width, tests) for content in grid.pieces]
+        pieces += unread  # only the last input stays open
+        unread = _pieces(data, options, workers)
+        pieces.append(next(unread))
+        grids.append(grid := pieces[-1].grid)
+        if not np.array_equal(grid.columns, grids[0].columns):
+            raise InputError(
+                f"{grid.name} has the columns {listed(grid.columns, 8)}, but {grids[0].name} has "
+                f"{listed(grids[0].columns, 8)}"
+            )
     first = grids[0]
     return Rows(
         name=first.name if len(grids) == 1 else f"{first.name} and {len(grids) - 1} more",
         columns=first.columns,
         positions=np.arange(len(first.columns)),
         grid=first,
-        numeric=tuple(first.columns[numeric]),
+        numeric=tuple(first.columns[_numeric(first)]),
         notices=tuple(notice for grid in grids for notice in grid.notices),
         pieces=pieces,
+        unread=unread,
         workers=workers,
     )
+
+
+def _pieces(data: Data, options: TableOptions, workers: Workers) -> Iterator[Piece]:
+    with open_grid(data, options, workers) as grid:
+        if grid.doubts:
+            raise InputError(grid.doubts[0])
+        conditions = [Condition.parse(text) for text in options.where]
+        tests = [(names.position_of(grid.columns, each.column, grid.name), each) for each in conditions]
+        needed_width = 1 + int(_numeric(grid).max(initial=-1))
+        for content in grid.pieces:
+            yield Piece(grid, grid.kept(content), needed_width, tests)
+
+
+def _numeric(grid: Grid) -> Ints:
+    census = Census.of(grid)
+    return np.flatnonzero(census.n_numbers > census.n_words)
