@@ -137,7 +137,9 @@ def _of_pairs(groups: Groups, subjects: Groups, effect: str) -> Comparison:
     notices = (
         (f"Left out {counted(len(single), 'row')} without a partner: {listed(single)}",) if single else ()
     )
-    return Comparison(paired_design(*rows[:, complete]), f"{effect}, within pairs", groups, notices)
+    return Comparison(
+        paired_design(*rows[:, complete]), f"{effect}, within pairs", groups, (*groups.notices, *notices)
+    )
 
 
 def _model(

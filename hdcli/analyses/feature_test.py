@@ -32,6 +32,7 @@ from hdcli.tables.table import Table
 
 # Standard errors that are too small by the root of this turn a level of 0.05 into 0.09.
 _POOLING_BIAS = 1.3
+_FEW_ARRANGEMENTS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ def feature_test(data: Data, options: FeatureTestOptions, reading: MatrixOptions
     if options.method == "maxt":
         adjusted = _by_permutation(matrix, design, tests, seen, options, workers)
     else:
-        adjusted = _by_p_values(tests, seen, n_tests, options, workers)
+        adjusted = _by_p_values(design, tests, seen, n_tests, options, workers)
     title, statistic = _names(options.test, design)
     return Result(
         command="feature-test",
@@ -95,7 +96,12 @@ def feature_test(data: Data, options: FeatureTestOptions, reading: MatrixOptions
 
 
 def _by_p_values(
-    tests: FeatureTests, seen: Survey, n_tests: int | None, options: FeatureTestOptions, workers: Workers
+    design: Design,
+    tests: FeatureTests,
+    seen: Survey,
+    n_tests: int | None,
+    options: FeatureTestOptions,
+    workers: Workers,
 ) -> _Adjusted:
     done = adjust_in_place(
         tests.p.copy(), options.method, alpha=options.alpha, n_tests=n_tests, workers=workers
@@ -108,6 +114,13 @@ def _by_p_values(
             f"All {rule.n_tests:,} features count as tests, since --top-variable favours those with small "
             "moderated p-values"
         )
+    if options.test in ("wilcoxon", "ks") and np.isnan(done.cutoff):
+        plan = design.plan(_FEW_ARRANGEMENTS, options.seed)
+        if plan.exact and 2 * rule.n_tests / plan.count > options.alpha:
+            notices.append(
+                f"These samples allow only {counted(plan.count, 'arrangement')}, too few for a rank test to "
+                f"single out one of {counted(rule.n_tests, 'feature')}; --test moderated can"
+            )
     return _Adjusted(done.adjusted, {"n_tests": rule.n_tests, "pi0": rule.null_share}, notices)
 
 

@@ -239,3 +239,9 @@ def test_degenerate_data_gives_p_values_or_a_plain_refusal(values, design, test,
         p = result.tests[["p_value", "p_adjusted"]].dropna(how="all")
         assert len(p) and ((p > 0) & (p <= 1)).all(axis=None)
         assert not np.isinf(result.tests[NUMBERS]).any(axis=None) and "Discoveries" in str(result)
+
+
+@pytest.mark.parametrize("test", ["wilcoxon", "ks"])
+def test_a_rank_test_says_when_the_samples_are_too_few(hd, test):
+    assert "only 20 arrangements" in hd(*two_groups(noise(6, 30)), "--test", test).said
+    assert "arrangements" not in hd(*two_groups(noise(40, 30)), "--test", test).said

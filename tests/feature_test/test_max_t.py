@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from hdcli.core.blocks import ArraySource
 from hdcli.core.feature_tests import max_t, run
@@ -53,7 +54,12 @@ def magnitudes(values, settings, test, arrangement):
         size = seen[design.groups == 1].sum(axis=0)
         return tests.statistic * np.sqrt(size * (1 - size / seen.sum(axis=0)))
     if test == "wilcoxon" and design.target is not None:
-        return abs(tests.statistic) * np.sqrt(seen.sum(axis=0) - 1)
+        ranks = stats.rankdata(design.target)  # once, over all rows
+        rho = [
+            np.corrcoef(stats.rankdata(column[rows]), ranks[rows])[0, 1]
+            for column, rows in zip(values.T, seen.T, strict=True)
+        ]
+        return np.abs(rho) * np.sqrt(seen.sum(axis=0) - 1)
     return abs(tests.statistic)
 
 

@@ -1,5 +1,7 @@
 """Rank tests beyond the sizes of the stored R values: ties, large and lopsided groups, sparse features."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -65,6 +67,23 @@ def test_spearman_equals_scipy_in_large_samples_and_is_never_0_in_small_ones():
     np.testing.assert_allclose([tests.statistic, tests.p.values], expected, rtol=1e-8)
     perfect = run(np.arange(5.0)[:, None], model_design(target=np.arange(5.0)))
     assert perfect.statistic[0] == pytest.approx(1) and perfect.p.values[0] >= 2 / 120
+
+
+def test_spearman_ranks_the_target_among_the_observed_rows():
+    rng = np.random.default_rng(1)
+    values, target = draws(90, decimals=1), rng.normal(size=90).round(1)
+    values[rng.random(values.shape) < 0.2] = np.nan
+    expected = np.transpose([stats.spearmanr(column, target, nan_policy="omit") for column in values.T])
+    tests = run(values, model_design(target=target))
+    np.testing.assert_allclose([tests.statistic, tests.p.values], expected, rtol=1e-8)
+
+
+def test_spearman_is_near_the_exact_p_value_in_small_samples():
+    orders = np.array(list(permutations(range(8))), dtype=float).T
+    tests = run(orders, model_design(target=np.arange(8.0)))
+    exact = stats.rankdata(-np.abs(tests.statistic).round(9), method="max") / orders.shape[1]
+    excess = tests.p.values / exact
+    assert excess.min() > 0.95 and excess[exact > 1e-3].max() < 2
 
 
 def test_small_samples_with_ties_list_every_split():

@@ -8,13 +8,15 @@ import numpy as np
 from hdcli.core.arrays import Bools, Floats, Ints
 from hdcli.core.feature_tests import rank_tails
 from hdcli.core.feature_tests.design import Design, indicators
-from hdcli.core.feature_tests.linear import Rearranged, fit_block, ratio
+from hdcli.core.feature_tests.linear import Rearranged, ratio
 from hdcli.core.p_values import PValues
 from hdcli.core.tails import chi_square_p, normal_p, student_p
 
 _MOST_LISTED = 1024
 # With fewer samples, the t approximation to Spearman's rho is too hopeful in the far tail.
 _SPEARMAN_T_FROM = 50
+# Ties of up to one in this many rows hardly change rho's distribution.
+_SPEARMAN_TIES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +68,12 @@ def score_statistics(rearranged: Rearranged, arrangements: Ints) -> Floats:
 def rank_test(block: Floats, design: Design) -> tuple[Floats, Floats]:
     """The statistics and the logarithms of their p-values. A design's target must be given in ranks."""
     ranks = ranks_under(block, design)
-    if design.is_one_sample:
-        statistic, log_p = _signed_rank(ranks)
-    elif design.groups is None:
-        statistic, log_p = _spearman(ranks, design)
-    else:
+    if design.groups is not None:
         statistic, log_p = _between_groups(ranks, design.groups)
+    elif design.target is not None:
+        statistic, log_p = _spearman(ranks, design.target)
+    else:
+        statistic, log_p = _signed_rank(ranks)
     tied = np.flatnonzero((ranks.largest_tie > 1) & ~np.isnan(log_p))
     if len(tied) and len(block) <= _MOST_LISTED and (plan := design.plan(_MOST_LISTED - 1, seed=0)).exact:
         rearranged = Rearranged(ranks.values[:, tied], design)
@@ -101,23 +103,42 @@ def _signed_rank(ranks: Ranks) -> tuple[Floats, Floats]:
     return ratio(excess, np.sqrt(variance)), log_p
 
 
-def _spearman(ranks: Ranks, design: Design) -> tuple[Floats, Floats]:
-    fit = fit_block(ranks.values, design)
-    between, within, df = fit.squares.between, fit.squares.within, fit.squares.df_within
-    rho = np.sign(fit.effect) * np.sqrt(ratio(between, between + within))
-    log_p = _log(normal_p(rho * np.sqrt(df + 1.0).clip(0)))
-    many = np.flatnonzero(
-        (ranks.count >= _SPEARMAN_T_FROM) & (within > 0) & (2 * ranks.largest_tie <= ranks.count)
-    )
-    log_p[many] = _log(student_p(np.sqrt(between * df)[many] / np.sqrt(within[many]), df[many]))
-    return rho, np.where(df > 0, log_p, np.nan)
+def _spearman(ranks: Ranks, target: Floats) -> tuple[Floats, Floats]:
+    """The target is ranked among each feature's observed rows."""
+    n, gaps = ranks.count, np.isnan(ranks.values)
+    theirs = midranks(np.where(gaps, np.nan, target[:, None]) if gaps.any() else target[:, None])
+    x, y = _centred(ranks), np.broadcast_to(_centred(theirs), gaps.shape)
+    xy, xx, yy = (np.einsum("ij,ij->j", *pair) for pair in ((x, y), (x, x), (y, y)))
+    rho = ratio(xy, np.sqrt(xx * yy)).clip(-1, 1)
+    log_p = _log(normal_p(rho * np.sqrt(np.maximum(n - 1, 0))))
+    many = (n >= _SPEARMAN_T_FROM) & (np.abs(rho) < 1) & (2 * ranks.largest_tie <= n)
+    log_p[many] = _correlation_log_p(rho[many], n[many] - 2.0)
+    hardly_tied = _SPEARMAN_TIES * np.maximum(ranks.largest_tie, theirs.largest_tie) <= n
+    few = hardly_tied & ~many & ~np.isnan(rho)
+    log_p[few] = _short_spearman_log_p(rho[few], n[few].astype(float))
+    return rho, np.where(n > 2, log_p, np.nan)
+
+
+def _centred(ranks: Ranks) -> Floats:
+    """0 in the gaps."""
+    return np.where(np.isnan(ranks.values), 0.0, ranks.values - (ranks.count + 1) / 2)
+
+
+def _correlation_log_p(r: Floats, df: Floats) -> Floats:
+    return _log(student_p(r * np.sqrt(df / (1 - r**2)), df))
+
+
+def _short_spearman_log_p(rho: Floats, n: Floats) -> Floats:
+    """From the symmetric beta distribution with rho's exact variance and kurtosis, corrected for continuity."""
+    kurtosis = 3 * (25 * n**3 - 38 * n**2 - 35 * n + 72) / (25 * n * (n**2 - 1))
+    df = 2 * kurtosis / (3 - kurtosis) - 1
+    corrected = np.maximum(np.abs(rho) - 6 / (n**3 - n), 0.0)
+    return _correlation_log_p(corrected * np.sqrt((n - 1) / (df + 1)), df)
 
 
 def _between_groups(ranks: Ranks, groups: Ints) -> tuple[Floats, Floats]:
     n, members = ranks.count, indicators(groups).T
-    gaps = np.isnan(ranks.values)
-    centred = np.where(gaps, 0.0, ranks.values - (n + 1) / 2)
-    sizes = np.rint(members @ ~gaps).astype(int)
+    centred, sizes = _centred(ranks), np.rint(members @ ~np.isnan(ranks.values)).astype(int)
     excess, squares = members @ centred, np.einsum("ij,ij->j", centred, centred)
     if len(members) == 2:
         variance = ratio(sizes[0] * sizes[1] * squares, n * (n - 1))
