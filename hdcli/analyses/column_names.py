@@ -11,13 +11,15 @@ from hdcli.errors import InputError, listed
 
 _P = r"(p|pv|p ?val(ue)?s?)"
 _LOG = r"((neg(ative)?|minus|m|n) ?)?log ?(10)?"
-_NEG_LOG = rf"{_LOG} ?{_P}|{_P} {_LOG}|lp"
+_NEG_LOG = rf"{_LOG} ?{_P}|{_P} {_LOG}|lp|log .* test {_P}"
 _ADJUSTED = (
-    r".*(\badj|adj(ust(ed)?)?\b|\bcorrected\b|\b(l?fdr|fwer?|bh|by|bonf\w*|holm|sidak|hochberg|hommel|q"
-    r"|q ?val(ue)?s?|padj\w*|benjamini)\b).*"
+    r".*(\badj|adj(ust(ed)?)?\b|\bcorrected\b|\b(corr|by)$|^by\b|\b(l?fdr|fwer?|bh|bonf\w*|holm|sidak"
+    r"|hochberg|hommel|tukey|dunnett|scheffe|q|q ?val(ue)?s?|padj\w*|benjamini)\b).*"
 )
 # Tests of something other than the row's effect, which association tables carry beside it.
 _DIAGNOSTIC = r".*\b(het\w*|hwe|miss\w*)\b.*"
+# SAIGE's p-value before its saddlepoint correction, Enrichr's retired one, and others that only start alike.
+_LOOKALIKE = rf"p value na|old p value|ln {_P}|{_P} (hat|text|thresh(old)?|cut ?off)"
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,8 @@ _SE = r"se|sem|stderr(or)?|(std|standard) err(or)?|lfcse|sebeta(hat)?|(beta|effe
 P_VALUE = Kind(
     "p-value",
     "--column",
-    (_among_words(rf"{_P}|(raw|unadj|nominal) ?{_P}|pr [tzf]|pr chi(sq)?"), r"unadj|sig"),
-    unless=f"(?!.*\\bun ?adj){_ADJUSTED}|{_among_words(_NEG_LOG)}|{_DIAGNOSTIC}",
+    (_among_words(rf"{_P}|(raw|unadj|nominal) ?{_P}|(pr |prob ?)([tzf]|chi(sq)?)"), r"unadj|sig"),
+    unless=f"(?!.*\\bun ?adj){_ADJUSTED}|{_among_words(_NEG_LOG)}|{_DIAGNOSTIC}|{_LOOKALIKE}",
 )
 NEG_LOG10_P = Kind(
     "-log10 p-value", "--column", (_among_words(_NEG_LOG),), unless=f"{_ADJUSTED}|{_DIAGNOSTIC}"
@@ -79,6 +81,7 @@ ESTIMATE = Kind(
         r"mean|average|avg",
     ),
 )
+RATIO = Kind("ratio", "--estimate", (r"or|hr|rr|(odds|hazard|risk) ?ratio|relative risk|exp (b|beta|coef)",))
 
 
 def estimate_beside(standard_error: str, columns: Iterable[str], place: str) -> str | None:

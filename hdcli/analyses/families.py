@@ -1,13 +1,13 @@
 """The families of tests in a table: whether each looks whole, and its adjustment."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from hdcli.analyses.discoveries import Survey
-from hdcli.analyses.p_value_reading import TERM_COLUMN, Tests
+from hdcli.analyses.p_value_reading import Tests, term_column
 from hdcli.core.adjust import Rule, adjust_in_place, weighted_in_place
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.p_values import PValues
@@ -16,11 +16,14 @@ from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed, quoted
 from hdcli.options.fdr import FdrOptions
 from hdcli.options.reading import TableOptions
+from hdcli.tables.rows import Rows
 from hdcli.tables.where import Condition
 
 # Ten true nulls all fall below 0.5 once in a thousand lists.
 _SUSPECT_LENGTH = 10
 _CURVE_POINTS = 4000
+_THREADED_SIZE = 10_000
+_GENETIC_MODELS = {"ADD", "DOM", "REC", "HOM", "HET", "ALLELIC"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +45,17 @@ class Curve:
     p: Floats
 
 
-def check_terms(tests: Tests, place: str, options: FdrOptions, reading: TableOptions) -> Iterator[str]:
+def check_terms(tests: Tests, rows: Rows, options: FdrOptions, reading: TableOptions) -> Iterator[str]:
     """A covariate's tiny p-values would loosen the threshold for the variants."""
     handled = [options.by or "", *(Condition.parse(text).column for text in reading.where)]
-    if len(tests.terms) < 2 or TERM_COLUMN in map(str.upper, handled):
+    column, models = term_column(rows), [term for term in tests.terms if term.upper() in _GENETIC_MODELS]
+    if len(tests.terms) < 2 or "TEST" in map(str.upper, handled) or not (models or column == "TEST"):
         return
-    mixed = f"{place}: column {quoted(TERM_COLUMN)} has several values ({listed(tests.terms)})"
+    mixed = f"{rows.name}: column {quoted(column)} has several values ({listed(tests.terms)})"
     if options.n_tests is None:
         raise InputError(
             f"{mixed}, so rows for covariates may be mixed in. Keep one with --where "
-            f"{quoted(f'{TERM_COLUMN}={tests.terms[0]}')}, adjust each with --by {TERM_COLUMN}, "
+            f"{quoted(f'{column}={(models or tests.terms)[0]}')}, adjust each with --by {column}, "
             "or confirm one family with --n-tests"
         )
     yield f"{mixed}, and all were adjusted together"
@@ -111,17 +115,32 @@ def adjust_families(
     if tests.families is None:
         adjusted, family = adjust(None, tests.p, slice(None))
         return adjusted, [family]
-    families = []
+    return _adjust_groups(tests, tests.families, adjust, workers)
+
+
+def _adjust_groups(
+    tests: Tests,
+    codes: Ints,
+    adjust: Callable[[str, PValues, Ints], tuple[PValues, Family]],
+    workers: Workers,
+) -> tuple[PValues, list[Family]]:
+    members = _family_rows(codes)
     tiny: dict[int, float] = {}
-    for name, rows in zip(tests.family_names, _family_rows(tests.families), strict=True):
-        adjusted, family = adjust(name, tests.p.take(rows), rows)
+
+    def adjust_group(code: int) -> Family:
+        rows = members[code]
+        adjusted, family = adjust(tests.family_names[code], tests.p.take(rows), rows)
         tests.p.values[rows] = adjusted.values
         tiny.update(zip(rows[adjusted.tiny_rows].tolist(), adjusted.tiny_log10.tolist(), strict=True))
-        families.append(family)
+        return family
+
+    # Threads gain nothing on small groups, and a few large ones side by side would take more memory.
+    sizes = [len(rows) for rows in members]
+    side_by_side = np.mean(sizes) > _THREADED_SIZE and max(sizes) * workers.threads < len(codes) / 2
+    families = list((workers.map if side_by_side else map)(adjust_group, range(len(members))))
     tiny_rows = sorted(tiny)
-    return PValues(
-        tests.p.values, np.array(tiny_rows, int), np.array([tiny[row] for row in tiny_rows])
-    ), families
+    logs = np.array([tiny[row] for row in tiny_rows])
+    return PValues(tests.p.values, np.array(tiny_rows, int), logs), families
 
 
 def family_curves(tests: Tests, families: list[Family], most: int, workers: Workers) -> Iterator[Curve]:

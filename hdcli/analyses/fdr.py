@@ -63,7 +63,9 @@ def fdr(data: Data | list[Data], options: FdrOptions, reading: TableOptions, wor
     if not seen.n_tested:
         raise InputError(f"{rows.name}: all {origin.description} are missing")
     notices = [*rows.notices, *origin.notices, *tests.notices]
-    notices += [*check_terms(tests, rows.name, options, reading), *check_complete(seen, rows.name, options)]
+    notices += [*check_terms(tests, rows, options, reading), *check_complete(seen, rows.name, options)]
+    if len(replaced := {"p_adjusted", "reject"}.intersection(rows.columns)) == 1:  # an earlier run has both
+        notices.append(f"The input's own column {listed(replaced)} was replaced; rename it to keep it")
     columns: dict[str, Any] = {}
     if origin.is_statistic:
         columns["p_computed" if "p_value" in rows.columns else "p_value"] = p_column(tests.p.copy())

@@ -19,6 +19,8 @@ from hdcli.tables.scan import refusal
 
 _BOUND = re.compile(rf"(?:p ?)?([<≤>≥])=? ?({NUMBER})", re.IGNORECASE)
 _NOT_SIGNIFICANT = re.compile(r"n\.? ?s\.?", re.IGNORECASE)
+# Sums of probabilities, as in exact tests, overshoot 1 by a rounding or two, even of a float32.
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Cells:
 
     def p_values(self, column: int) -> PValues:
         values = self._with_bounds(column, is_log=False)
-        wrong = (values < 0) | (values > 1)
+        wrong = (values < 0) | (values > 1 + _ROUNDING)
         small, logs = np.flatnonzero(np.abs(values) < TINY), np.empty(0)
         if len(small):  # only the text tells 1e-400 from 0
             texts, codes = self._distinct(column, small)
@@ -50,13 +52,13 @@ class Cells:
             wrong[small] |= np.signbit(values[small])
         advice = "if it means missing pass --na, and for -log10(p) pass --neglog10"
         self._check(column, wrong, "is not a p-value from 0 to 1", advice)
-        return PValues(np.abs(values, out=values), small, logs)
+        return PValues(np.minimum(np.abs(values, out=values), 1.0, out=values), small, logs)
 
     def neglog10_p_values(self, column: int) -> PValues:
         values = self._with_bounds(column, is_log=True)
-        advice = "if it means missing pass --na, and for plain p-values pass --no-neglog10"
-        self._check(column, values < 0, "is negative, so it is not -log10 of a p-value", advice)
-        return PValues.from_log10(-np.abs(values))
+        advice = "if it means missing pass --na, and if the column holds log10(p) change its sign first"
+        self._check(column, values < -_ROUNDING, "is negative, so it is not -log10 of a p-value", advice)
+        return PValues.from_log10(-np.maximum(values, 0.0))
 
     def z_scores(self, column: int) -> Floats:
         z = self._numbers(column)
@@ -97,15 +99,15 @@ class Cells:
             if None in limits:
                 raise self._refusal(words[np.argmax(codes == limits.index(None))], column)
             values[words] = np.array(limits, dtype=float)[codes]
-            self.tally["bounds"] += len(words)
+            is_bound = np.array([limit != text for limit, text in zip(limits, texts, strict=True)])
+            self.tally["bounds"] += int(is_bound[codes].sum())
         return values
 
     def _distinct(self, column: int, rows: Ints) -> tuple[list[str], Ints]:
-        """The different texts in these rows, with decimal points, and each row's position among them."""
+        """The different texts in these rows, with decimal points and no stars, and each row's position among them."""
         coded = self.batch.take(rows).texts(column).dictionary_encode()
-        texts = pc.replace_substring(
-            pc.utf8_trim_whitespace(coded.dictionary), self.grid.spelling.decimal, "."
-        )
+        bare = pc.utf8_rtrim(pc.utf8_trim_whitespace(coded.dictionary), "* ")
+        texts = self.grid.spelling.with_decimal_points(bare)
         return texts.to_pylist(), arrow.raw_values(coded.indices, np.int32)
 
     def _refusal(self, row: int, column: int) -> InputError:
@@ -120,7 +122,9 @@ class Cells:
 
 
 def _limit(text: str, is_log: bool) -> str | None:
-    """The least significant number that a bound such as '<0.001' allows. None if the text is no bound."""
+    """The least significant number that a bound such as '<0.001' allows. None for any other word."""
+    if re.fullmatch(NUMBER, text):
+        return text
     nothing = "0" if is_log else "1"
     if _NOT_SIGNIFICANT.fullmatch(text):
         return nothing

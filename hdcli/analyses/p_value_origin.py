@@ -9,6 +9,7 @@ from hdcli.analyses.column_names import (
     ESTIMATE,
     NEG_LOG10_P,
     P_VALUE,
+    RATIO,
     STANDARD_ERROR,
     Z_SCORE,
     estimate_beside,
@@ -47,11 +48,25 @@ def find_origin(rows: Rows, options: FdrOptions) -> Origin:
         origin = _of_column(column_named(rows, options.column), options)
     else:
         origin = _recognised(rows, options)
+    _check(origin, rows, options)
+    return origin
+
+
+def _check(origin: Origin, rows: Rows, options: FdrOptions) -> None:
     if not origin.is_statistic and (options.df is not None or options.alternative != "two-sided"):
         raise InputError(
             f"--df and --alternative are for --z or --estimate, but {rows.name} has its {origin.description}"
         )
-    return origin
+    if origin.kind == "estimate" and RATIO.matches(origin.columns[0]):
+        raise InputError(
+            f"{rows.name}: {quoted(origin.columns[0])} is named like a ratio, which is 1 without an effect, but "
+            "estimates are tested against 0; give its logarithm as --estimate, or use --z"
+        )
+    for flag, name in (("--by", options.by), ("--weights", options.weights)):
+        if name is not None and column_named(rows, name) in origin.columns:
+            raise InputError(
+                f"{flag} must not depend on the results, but {rows.name} has its {origin.description}"
+            )
 
 
 def column_named(rows: Rows, wanted: str) -> str:
@@ -86,7 +101,8 @@ def _given_estimates(rows: Rows, options: FdrOptions) -> Origin:
 
 
 def _recognised(rows: Rows, options: FdrOptions) -> Origin:
-    columns = [name for name in rows.columns if name not in (options.by, options.weights)]
+    taken = [column_named(rows, name) for name in (options.by, options.weights) if name is not None]
+    columns = [name for name in rows.columns if name not in taken]
     for kind in (NEG_LOG10_P, P_VALUE) if options.neglog10 else (P_VALUE, NEG_LOG10_P):
         if (name := kind.find(columns, rows.name)) is not None:
             return _of_column(name, options)
@@ -94,6 +110,8 @@ def _recognised(rows: Rows, options: FdrOptions) -> Origin:
         return _of_column(name, options)
     if not options.neglog10 and (origin := _recognised_statistics(rows, columns, options)):
         return origin
+    if (name := P_VALUE.find(taken, rows.name)) is not None:
+        return _of_column(name, options)  # to be refused for its second role
     adjusted = ADJUSTED_P.candidates(columns)
     seen = f"{listed(adjusted)} is already adjusted" if adjusted else f"it has {listed(rows.columns, 8)}"
     raise InputError(
@@ -104,9 +122,12 @@ def _recognised(rows: Rows, options: FdrOptions) -> Origin:
 
 def _only_numbers(rows: Rows, columns: list[str]) -> str | None:
     """A bare list, perhaps beside ids."""
-    if len(columns) == 1:
+    named = [name for name in columns if not vocabulary.INDEX.fullmatch(name)]
+    if len(named) == 1 and not _is_id(named[0]):
         other_kinds = (ADJUSTED_P, Z_SCORE, ESTIMATE, STANDARD_ERROR)
-        return None if any(kind.matches(columns[0]) for kind in other_kinds) else columns[0]
+        return None if any(kind.matches(named[0]) for kind in other_kinds) else named[0]
+    if len(rows.columns) == 1:
+        return next(iter(columns), None)
     numeric = [name for name in columns if name in rows.numeric and not _is_id(name)]
     return numeric[0] if len(numeric) == 1 and _UNNAMED.fullmatch(numeric[0]) else None
 

@@ -21,8 +21,6 @@ from hdcli.tables import arrow
 from hdcli.tables.grid import Batch, Grid
 from hdcli.tables.rows import Rows, output_texts
 
-# plink and regenie say in this column which term of the model a row tests.
-TERM_COLUMN = "TEST"
 _MOST_TERMS = 20
 
 
@@ -32,7 +30,7 @@ class Tests:
     weights: Floats | None
     families: Ints | None  # each row's position in `family_names`
     family_names: list[str]
-    terms: list[str]  # the first different values of TERM_COLUMN
+    terms: list[str]  # the first different values of the `term_column`
     notices: list[str]
 
 
@@ -60,6 +58,11 @@ class _Growing:
             self._room[:start] = self.values
         self._room[start:stop] = block
         self.values = self._room[:stop]
+
+
+def term_column(rows: Rows) -> str | None:
+    """Where plink and regenie say which term of the model a row tests."""
+    return next((name for name in rows.columns if name.upper() == "TEST"), None)
 
 
 def row_bytes(origin: Origin, options: FdrOptions) -> int:
@@ -120,8 +123,8 @@ def _part(rows: Rows, origin: Origin, options: FdrOptions, batch: Batch, grid: G
         weights = cells.weights(rows.position(options.weights), p)
     if options.by is not None:
         families = output_texts(batch, grid, rows.position(options.by)).dictionary_encode()
-    if TERM_COLUMN in rows.columns:
-        terms = batch.texts(rows.position(TERM_COLUMN)).unique()[:_MOST_TERMS].to_pylist()
+    if (name := term_column(rows)) is not None:
+        terms = batch.texts(rows.position(name)).unique()[:_MOST_TERMS].to_pylist()
     return _Part(p, weights, families, terms, cells.faults, cells.tally)
 
 

@@ -60,7 +60,8 @@ class FdrOptions(AnalysisOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         sources = {
-            "--column" if self.column is not None else "--neglog10": self.column is not None or self.neglog10,
+            "--column" if self.column is not None else "--neglog10": (self.column, self.neglog10)
+            != (None, None),
             "--z": self.z is not None,
             "--estimate" if self.estimate is not None else "--se": (self.estimate, self.se) != (None, None),
         }

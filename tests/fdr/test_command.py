@@ -126,6 +126,13 @@ def test_tiny_p_values_in_groups_with_weights_and_decimal_commas(hd):
         ("term NOM_p-val FDR_q-val FWER_p-val", "NOM_p-val"),
         ("p_unadjusted p_corrected p_bonferroni", "p_unadjusted"),
         ("pos protein pct pH PVALUE_MLOG P_BOLT_LMM", "P_BOLT_LMM"),
+        ("BETA SE Tstat p.value p.value.NA Is.SPA", "p.value"),
+        ("P-value Adjusted_P-value Old_P-value Old_Adjusted_P-value", "P-value"),
+        ("P-VALUE PVALUE_MLOG P-VALUE_(TEXT) p_threshold", "P-VALUE"),
+        ("p-unc p-corr", "p-unc"),
+        ("tValue Probt", "Probt"),
+        ("pvalue_by_sex p_BY", "pvalue_by_sex"),
+        ("p_hat p_tukey p_corr ln_p -Log_Student's_T-test_p-value", None),
         ("adj.P.Val padj FDR LOG10P neg_log_10_p_value", None),
     ],
 )
@@ -143,6 +150,7 @@ def test_logarithms_are_recognised():
         "mlogp",
         "LP",
         "minus_log10_p",
+        "-Log Student's T-test p-value",
     ]
     assert NEG_LOG10_P.candidates([*names, "logFC", "log10_padj", "neglog10_p_adjusted"]) == names
 
@@ -287,3 +295,52 @@ def test_figures(hd, flags, label):
     hd("fdr", path, "--plot", "p.svg", *flags.split())
     drawn = Path("p.svg").read_text()
     assert label in drawn and "mathdefault" not in drawn
+
+
+def test_rounding_past_1_and_stars_are_read(hd):
+    outcome = hd("fdr", written("id,p a,1.0000000000000002 b,0.01* c,<0.001*** d,1e-400***"))
+    assert list(outcome.table(dtype=str)["p_adjusted"]) == ["1.0", "0.013333333333333332", "0.002", "4e-400"]
+    assert "1 p-value given as a bound" in outcome.said
+    assert list(hd("fdr", written("LOG10P -4.8e-17 2")).table()["p_adjusted"]) == [1, 0.02]
+    hd("fdr", written("id,p a,1.001 b,0.01"), code=2)
+    hd("fdr", written("id,p a,*** b,0.01"), code=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "said"),
+    [
+        ("id,OR,OR_SE a,1.01,0.1 b,0.99,0.1", "", "named like a ratio"),
+        ("id,HR,se a,1.01,0.1 b,0.99,0.1", "--estimate HR", "named like a ratio"),
+        ("id,p a,0.1 b,0.9", "--by P", "--by must not depend"),
+        ("id,p a,0.1 b,0.9", "--weights p", "--weights must not depend"),
+        ("id,test,p a,AGE,1e-30 a,ADD,0.9", "", "--where 'test=ADD'"),
+        ("id,z a,1", "--z z --no-neglog10", "give one"),
+    ],
+)
+def test_what_would_mislead_is_refused(hd, text, flags, said):
+    assert said in hd("fdr", written(text), *flags.split(), code=2).said
+
+
+def test_a_column_of_test_names_is_no_obstacle_and_a_lost_column_is_noted(hd):
+    outcome = hd("fdr", written("test,p,reject first,0.1,maybe second,0.9,no"))
+    assert list(outcome.table()["p_adjusted"]) == [0.2, 0.9]
+    assert "own column 'reject' was replaced" in outcome.said
+    assert "replaced" not in hd("fdr", written(outcome.out.strip(), "again.csv")).said
+
+
+def test_a_labelled_series_of_any_name_holds_p_values():
+    adjusted = hdcli.fdr(pd.Series([0.01, 0.7], index=["a", "b"], name="treated")).adjusted
+    assert adjusted["p_adjusted"].to_dict() == {"a": 0.02, "b": 0.7}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_long_inputs_with_carriage_returns_in_large_groups(hd, threads):
+    rng = np.random.default_rng(0)
+    tests = pd.DataFrame({"g": rng.integers(8, size=160_000), "p": rng.random(160_000) ** 3})
+    tests[:70_000].to_csv("a.csv", index=False, lineterminator="\r\n")
+    tests[70_000:].to_csv("b.csv", index=False)
+    outcome = hd("fdr", "a.csv", "b.csv", "--by", "g", "--threads", threads)
+    table = outcome.table()
+    assert "\r" not in outcome.out and table[["g", "p"]].equals(tests)
+    expected = tests.groupby("g")["p"].transform(stats.false_discovery_control)
+    np.testing.assert_allclose(table["p_adjusted"], expected, rtol=1e-12)
