@@ -72,7 +72,7 @@ class Tracer:
         parts, done, missed = [], 0, np.empty(0, dtype=int)
         while done < len(lambdas):
             batch = lambdas[done : done + self._batch]
-            self._keep_precision(tolerance * self._reference(batch[-1]))
+            self._keep_precision(tolerance * min(map(self._reference, batch[-2:])))
             self._choose_columns(batch[-1], missed)
             path, residuals = self._solve(batch, tolerance, most)
             path, newly_missed = self._checked(path, residuals, batch, tolerance)

@@ -132,7 +132,7 @@ def _meaning(details: LassoDetails, scalars: Mapping[str, Any]) -> str:
             f"{model} fits {target} as shown; without cross-validation, its error on new samples is unknown."
         )
     if "cv_accuracy" in scalars:
-        return f"{model} gets {target} right in {scalars['cv_accuracy']:.0%} of held-out samples."
+        return f"{model} gets {target} right in {scalars['cv_accuracy']:.1%} of held-out samples."
     share, what = (
         (scalars["cv_r2"], "variance")
         if "cv_r2" in scalars
@@ -140,4 +140,4 @@ def _meaning(details: LassoDetails, scalars: Mapping[str, Any]) -> str:
     )
     if not share > 0:
         return f"{model} predicts {target} no better than its mean in held-out samples."
-    return f"{model} explains {np.floor(1000 * share) / 10:g}% of the {what} of {target} in held-out samples."
+    return f"{model} explains {min(share, 0.999):.1%} of the {what} of {target} in held-out samples."
