@@ -1,7 +1,7 @@
 """`hd fdr`: a table of tests, with its p-values adjusted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -80,7 +80,7 @@ def fdr(data: Data | list[Data], options: FdrOptions, reading: TableOptions, wor
     return Result(
         command="fdr",
         input=_described(rows, origin, len(adjusted.values), seen.n_tested),
-        tables={"adjusted": rows.table(columns | verdict_columns(adjusted, options.alpha))},
+        tables={"adjusted": _titled(rows, origin).table(columns | verdict_columns(adjusted, options.alpha))},
         scalars=_scalars(families, options),
         notices=(*notices, *_family_notices(families)),
         details=FdrDetails(options, seen, families, adjusted, rows, origin),
@@ -95,6 +95,15 @@ def _inputs(data: Data | list[Data]) -> list[Data]:
     if twice := names.repeated([each for each in data if isinstance(each, str)]):
         raise InputError(f"{listed(twice)} is given twice, so its tests would count twice")
     return data
+
+
+def _titled(rows: Rows, origin: Origin) -> Rows:
+    """An input without a header gets a name for its p-values, by which a later run finds them."""
+    if rows.grid.has_header or origin.is_statistic:
+        return rows
+    title = "p_value" if origin.kind == "p" else "neglog10_p_value"
+    columns = np.where(rows.columns == origin.columns[0], title, rows.columns)
+    return replace(rows, columns=columns, numeric=(*rows.numeric, title))
 
 
 def _described(rows: Rows, origin: Origin, n_rows: int, n_tested: int) -> Input:

@@ -121,7 +121,9 @@ def _recognised(rows: Rows, options: FdrOptions) -> Origin:
 
 
 def _only_numbers(rows: Rows, columns: list[str]) -> str | None:
-    """A bare list, perhaps beside ids."""
+    """A bare list, perhaps beside ids or the results of an earlier run."""
+    if "reject" in columns:
+        columns = [name for name in columns if name not in ("p_adjusted", "neglog10_p_adjusted", "reject")]
     named = [name for name in columns if not vocabulary.INDEX.fullmatch(name)]
     if len(named) == 1 and not _is_id(named[0]):
         other_kinds = (ADJUSTED_P, Z_SCORE, ESTIMATE, STANDARD_ERROR)

@@ -344,3 +344,22 @@ def test_long_inputs_with_carriage_returns_in_large_groups(hd, threads):
     assert "\r" not in outcome.out and table[["g", "p"]].equals(tests)
     expected = tests.groupby("g")["p"].transform(stats.false_discovery_control)
     np.testing.assert_allclose(table["p_adjusted"], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "header"),
+    [
+        ("0.01 0.6", "", "p_value"),
+        ("a,0.01 b,0.6", "", "1,p_value"),
+        ("2 0.1", "--neglog10", "neglog10_p_value"),
+        ("treated 0.01 0.6", "--add-neglog10", "treated"),
+    ],
+)
+def test_the_output_for_a_bare_list_is_read_back(hd, text, flags, header):
+    first = hd("fdr", written(text), *flags.split()).out
+    assert first.startswith(f"{header},")
+    assert hd("fdr", written(first.strip(), "again.csv")).out == first
+
+
+def test_an_array_comes_back_under_a_name():
+    assert list(hdcli.fdr([0.01, 0.6]).adjusted["p_value"]) == [0.01, 0.6]

@@ -69,11 +69,12 @@ def _draw_line(axes: "Axes", curve: Curve, colour: str, labelled: bool) -> None:
 
 def _by_verdict(axes: "Axes", curve: Curve, floor: float) -> None:
     rejected = curve.ranks <= curve.family.n_rejected
+    size = 3 if len(rejected) > 50 else 5
     for shown, colour, label in ((rejected, PALETTE[1], "rejected"), (~rejected, MUTED, "not rejected")):
         axes.plot(
-            curve.ranks[shown], _heights(curve, floor)[shown], "o", ms=3, mew=0, color=colour, label=label
+            curve.ranks[shown], _heights(curve, floor)[shown], "o", ms=size, mew=0, color=colour, label=label
         )
-    axes.legend(loc="best", markerscale=2)
+    axes.legend(loc="best", markerscale=6 / size)
 
 
 def _by_family(axes: "Axes", curves: list[Curve], floor: float, details: FdrDetails) -> None:
