@@ -7,8 +7,8 @@ from hdcli.core.covariance.nonlinear import nonlinear_shrinkage
 from hdcli.core.covariance.scales import column_scales
 from hdcli.core.workers import Workers, blas_threads
 
-SHAPES = [(200, 20), (120, 60), (81, 80), (40, 100)]
-RUNS = 40
+SHAPES = [(10, 8), (40, 5), (200, 20), (120, 60), (81, 80), (40, 100)]
+RUNS = 100
 
 
 def rotated(spectrum, rng):
@@ -67,7 +67,11 @@ def main():
     for n, p in SHAPES:
         for name, (truth, tail) in covariances(p, rng).items():
             cells.setdefault(name, []).append("{:.2f} / {:.2f}".format(*relative_losses(truth, tail, n, rng)))
-    print("| True covariance |", " | ".join(f"{n} x {p}" for n, p in SHAPES), "|\n|---|---|---|---|---|")
+    print(
+        "| True covariance |",
+        " | ".join(f"{n} x {p}" for n, p in SHAPES),
+        f"|\n{'|---' * (1 + len(SHAPES))}|",
+    )
     for name, row in cells.items():
         print(f"| {name} | {' | '.join(row)} |")
     print("\n| White noise, n x p | Lowest eigenvalue in 300 runs |\n|---|---|")

@@ -76,6 +76,7 @@ def cov(data: Data, options: CovOptions, reading: MatrixOptions, workers: Worker
             "spectrum_of": "correlation" if options.correlation else "covariance",
             "divisor": "n-1" if options.method == "nonlinear" else options.divisor or "n",
             "n_features": len(features),
+            "n_constant": int(np.count_nonzero(~fitted)),
             "sample_rank": len(sample.values),
             "shrinkage": estimate.intensity,
             "condition_before": before,

@@ -15,8 +15,9 @@ from hdcli.core.arrays import Floats
 from hdcli.core.shrinkage.rules import DEFAULT_LIMIT, Rule, Shrunk, shrink_estimates
 from hdcli.core.workers import Workers
 from hdcli.errors import listed
+from hdcli.options.base import as_number
 from hdcli.options.reading import MatrixOptions
-from hdcli.options.shrink import ShrinkOptions, as_number
+from hdcli.options.shrink import ShrinkOptions
 from hdcli.tables.formats import Data
 from hdcli.tables.table import Table
 

@@ -54,6 +54,15 @@ def flag(name: str) -> str:
     return "--" + name.rstrip("_").replace("_", "-")
 
 
+def as_number(text: str | None) -> float | None:
+    """For an option that takes a finite number or a word."""
+    try:
+        value = float(text or "")
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
 def value_type(option_field: Field[Any]) -> Any:
     """The field's type without its `| None`."""
     if get_origin(option_field.type) in (Union, UnionType):

@@ -21,7 +21,7 @@ class CovOptions(AnalysisOptions):
     scale: bool | None = option(
         None, "Even out the columns' scales, shrink, and scale back. Default: only for nonlinear."
     )
-    safeguard: bool = option(True, "nonlinear: steady the formula for p near n and for heavy tails.")
+    safeguard: bool = option(True, "nonlinear: steady the formula for small p, p near n and heavy tails.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

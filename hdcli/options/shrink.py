@@ -1,9 +1,8 @@
-import math
 from dataclasses import dataclass
 from typing import Literal
 
 from hdcli.errors import InputError, quoted
-from hdcli.options.base import AnalysisOptions, flag, option
+from hdcli.options.base import AnalysisOptions, as_number, flag, option
 
 Method = Literal["auto", "james-stein", "stein", "sure", "linear", "minimax", "soft", "hard", "mixture"]
 
@@ -112,14 +111,6 @@ class ShrinkOptions(AnalysisOptions):
         """Whether an option says that the rows are estimates."""
         given = (self.estimate, self.se, self.sigma, self.truth, self.bound_column)
         return any(each is not None for each in given)
-
-
-def as_number(text: str | None) -> float | None:
-    try:
-        value = float(text or "")
-    except ValueError:
-        return None
-    return value if math.isfinite(value) else None
 
 
 def _is_size(text: str | None) -> bool:

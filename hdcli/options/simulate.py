@@ -2,8 +2,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hdcli.errors import InputError, quoted
-from hdcli.options.base import AnalysisOptions, flag, option
-from hdcli.options.shrink import as_number
+from hdcli.options.base import AnalysisOptions, as_number, flag, option
 
 Kind = Literal["geometry", "spike", "stein", "lasso"]
 

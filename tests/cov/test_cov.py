@@ -186,6 +186,7 @@ def test_constant_features(hd):
     table = hd("cov", path).table(index_col="feature")
     assert (table["f2"] == 0).all() and table.loc["f1", "f1"] > 0
     assert "'f2'" in hd("cov", path, "--correlation", code=2).said
+    assert "once the constant features are left out" in hd("cov", path).said
 
 
 def test_forms_of_returns(hd):
@@ -213,3 +214,18 @@ def test_unequal_loadings_are_not_taken_for_unequal_scales():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(80, 3)) @ rng.normal(size=(3, 150)) + rng.normal(size=(80, 150))
     np.testing.assert_allclose(matrix_of(run(x)), matrix_of(run(x, scale=False)), atol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(60, 8), (200, 100), (5000, 8)])
+def test_a_repeated_feature_keeps_its_correlation(shape):
+    x = np.random.default_rng(0).normal(size=shape)
+    x[:, 1] = x[:, 0]
+    correlations = matrix_of(run(x, correlation=True))
+    assert correlations[0, 1] > 0.9 and np.linalg.eigvalsh(correlations)[0] > 1e-5
+
+
+@pytest.mark.parametrize(("n", "p"), [(18, 6), (60, 4)])
+def test_few_features_do_as_well_as_linear_shrinkage(n, p):
+    rng = np.random.default_rng(0)
+    truth = covariances(p, rng)["AR(1), 0.5"]
+    assert relative_losses(*truth, n, rng, runs=100).max() < 1.02

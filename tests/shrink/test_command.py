@@ -196,3 +196,32 @@ def test_a_row_of_totals_is_not_shrunk_unasked(hd):
     path = write_estimates(test=[*"wxyz", "Total"], estimate=[1, 2, 3, 4, 10], se=1)
     assert "--where 'test!=Total'" in hd("shrink", path, code=2).said
     assert len(hd("shrink", path, "--summary-rows", "keep").table()) == 5
+
+
+def test_a_ratio_and_rows_without_a_group_get_a_notice(hd):
+    path = write_estimates(OR=[0.8, 1.1, 1.3, 0.9, 1], SE=0.1, arm=[*"aaaa", None])
+    said = hd("shrink", path, "--estimate", "OR", "--se", "SE", "--by", "arm").said
+    assert "log ratios" in said and "--by is empty" in said
+
+
+def test_labels_of_a_table_of_estimates_must_exist(hd):
+    assert hd("shrink", BATTING, "--label", "hits").out == hd("shrink", BATTING).out
+    assert "no column 'team'" in hd("shrink", BATTING, "--label", "team", code=2).said
+
+
+def test_estimates_stay_when_no_standard_error_is_finite(hd):
+    assert hd("shrink", write_estimates(estimate=[1, 2], se=np.inf)).table()["shrunk"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("order", [np.repeat, np.tile])
+def test_two_long_tables_in_one_are_noticed(hd, order):
+    other = np.tile if order is np.repeat else np.repeat
+    ids = other(np.char.add("a-rather-long-name-of-a-test-", np.arange(100_000).astype(str)), 2)
+    path = write_estimates(id=ids, metric=order(["clicks", "revenue"], 100_000), estimate=1, se=1)
+    assert "Ids repeat" in hd("shrink", path, "-o", "out.csv").said
+
+
+def test_means_of_groups_are_named_with_their_group(hd):
+    path = write_matrix("m.csv", np.random.default_rng(0).normal(size=(7, 6)), arm=list("aaabbbc"))
+    assert "--where 'arm!=c'" in hd("shrink", path, "--by", "arm", code=2).said
+    assert "b: " in hd("shrink", path, "--by", "arm", "--where", "arm=b").said

@@ -177,3 +177,12 @@ def test_pooling_for_the_prior_changes_little_and_intervals_cover(monkeypatch):
     assert (np.abs(run(x, se, rule).values - exact.values) < 0.002 * se).all()
     covered = (exact.posterior["posterior_low"] <= truth) & (truth <= exact.posterior["posterior_high"])
     assert covered.mean() == pytest.approx(0.95, abs=0.015)
+
+
+def test_one_worthless_estimate_does_not_drag_the_centre():
+    x, se = draw(40)
+    alone = run(x, se, AUTO)
+    x, se = np.append(x, 2500), np.append(se, 3000)
+    more = run(x, se, AUTO)
+    assert more.center == pytest.approx(alone.center, abs=0.01)
+    np.testing.assert_allclose(more.values, [*alone.values, alone.center], atol=0.3)

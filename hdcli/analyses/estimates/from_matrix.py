@@ -9,14 +9,15 @@ from hdcli.analyses.groups import levels
 from hdcli.analyses.loading import Dataset, load
 from hdcli.analyses.missing import Gaps
 from hdcli.analyses.plausibility import serial_dependence
-from hdcli.core.arrays import Floats
+from hdcli.core.arrays import Floats, Ints, Texts
 from hdcli.core.moments import Moments, column_moments
 from hdcli.core.preparation import most_variable
 from hdcli.core.variance_prior import fit_variance_prior
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed, quoted
+from hdcli.options.base import as_number
 from hdcli.options.reading import MatrixOptions
-from hdcli.options.shrink import ShrinkOptions, as_number
+from hdcli.options.shrink import ShrinkOptions
 from hdcli.tables.formats import Data
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.names import find
@@ -38,7 +39,10 @@ def column_means(data: Data, options: ShrinkOptions, reading: MatrixOptions, wor
     if options.by is not None:
         found = levels(matrix, options.by)
         if lone := [name for name, size in zip(found.names, found.sizes, strict=True) if size < 2]:
-            raise InputError(f"{matrix.name}: each group of --by needs 2 samples, but {listed(lone)} has 1")
+            raise InputError(
+                f"{matrix.name}: each group of --by needs 2 samples, but {listed(lone)} has 1; "
+                f"--where {quoted(f'{options.by}!={lone[0]}')} leaves a group out"
+            )
         parts = [matrix.take_rows(found.rows(group)) for group in range(len(found.names))]
         moments = [column_moments(part.source, workers) for part in parts]
         groups = np.array(found.names, dtype=object), np.repeat(np.arange(len(parts)), len(kept))
@@ -51,6 +55,11 @@ def column_means(data: Data, options: ShrinkOptions, reading: MatrixOptions, wor
             raise InputError("for a matrix, --color takes only the column given to --by")
         return groups
 
+    def names(rows: Ints) -> Texts:
+        return (
+            front["feature"][rows] if groups is None else front["group"][rows] + ": " + front["feature"][rows]
+        )
+
     bound = as_number(options.bound)
     return Estimates(
         values=means,
@@ -58,7 +67,7 @@ def column_means(data: Data, options: ShrinkOptions, reading: MatrixOptions, wor
         input=dataset.input,
         notices=(*dataset.notices, *_notices(dataset, parts)),
         table=lambda columns: Table.of(front | {"estimate": means, "se": se} | columns),
-        names=lambda rows: front["feature"][rows],
+        names=names,
         coded=coded,
         groups=groups,
         bounds=None if bound is None else np.full(len(means), bound),

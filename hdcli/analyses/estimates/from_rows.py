@@ -6,16 +6,16 @@ from dataclasses import fields, replace
 import numpy as np
 import pyarrow.compute as pc
 
-from hdcli.analyses.column_names import STANDARD_ERROR, estimate_beside
+from hdcli.analyses.column_names import RATIO, STANDARD_ERROR, estimate_beside
 from hdcli.analyses.estimates.base import Coded, Estimates, members_of
 from hdcli.analyses.result import Input
 from hdcli.core.arrays import Bools, Floats, Ints, Texts
 from hdcli.core.shrinkage.thresholds import noise_from_mad
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed, quoted
-from hdcli.options.base import flag
+from hdcli.options.base import as_number, flag
 from hdcli.options.reading import MatrixOptions, TableOptions
-from hdcli.options.shrink import ShrinkOptions, as_number
+from hdcli.options.shrink import ShrinkOptions
 from hdcli.tables import arrow, vocabulary
 from hdcli.tables.cells import as_numbers
 from hdcli.tables.formats import Data
@@ -122,7 +122,9 @@ def _as_named(rows: Rows, name: str) -> str:
 
 
 def _refuse_matrix_options(rows: Rows, reading: MatrixOptions, signs: list[str]) -> None:
-    allowed = {"id", *(each.name for each in fields(TableOptions))}
+    for name in reading.label:  # every column is carried along already
+        rows.position(name)
+    allowed = {"id", "label", *(each.name for each in fields(TableOptions))}
     for each in fields(reading):
         if each.name not in allowed and getattr(reading, each.name) not in (each.default, False, "keep"):
             reason = f", by {listed(signs, 4)}; if its rows are samples, pass --matrix" if signs else ""
@@ -164,8 +166,8 @@ def _noise(rows: Rows, estimate: str, values: Floats, groups: Coded | None) -> F
     if (se == 0).any():
         where = "" if groups is None else f" for {quoted(groups[0][groups[1][(se == 0).argmax()]])}"
         raise InputError(
-            f"{rows.name}: most values of {quoted(estimate)}{where} are equal, so their spread gives no noise "
-            "level; pass --sigma X or --se COL"
+            f"{rows.name}: {quoted(estimate)}{where} has too few different values to give a noise level; "
+            "pass --sigma X or --se COL"
         )
     return se
 
@@ -191,11 +193,15 @@ def _refuse_summary_rows(rows: Rows, id_column: str, n: int) -> None:
 def _repeated_ids(rows: Rows, column: str) -> Iterator[str]:
     """Only the first ids are looked for, which finds stacked and interleaved tables at little cost.
 
-    Without a column of text that could tell such tables apart, only the start of a long input is searched.
+    Stacked tables start with a run of one text, which names the first. Without one, only the start of a long
+    input is searched.
     """
-    texts = [name for name in rows.columns if name not in rows.numeric and name != column]
+    columns = list(rows.columns)
+    texts = [name for name in columns if name not in (*rows.numeric, column) and columns.count(name) == 1]
     pieces = [piece for piece in rows.pieces if piece.n_rows]
-    ids = replace(rows, pieces=pieces if texts else pieces[:2]).strings(column)
+    start = pieces[0].open()
+    stacked = any(len(pc.unique(start.texts(rows.position(name)))) == 1 for name in texts)
+    ids = replace(rows, pieces=pieces if stacked else pieces[:2]).strings(column)
     first = pc.unique(ids[:_IDS_LOOKED_FOR])
     counted_ids = pc.value_counts(ids.filter(pc.is_in(ids, first)))
     counts = arrow.raw_values(counted_ids.field("counts"), np.int64)
@@ -214,6 +220,11 @@ def _column_notices(rows: Rows, options: ShrinkOptions, estimate: str, se: str |
         guessed.append(f"{quoted(se)} as the standard errors (--se)")
     if guessed:
         yield f"Took {' and '.join(guessed)}"
+    if RATIO.matches(estimate):
+        yield (
+            f"{quoted(estimate)} is named like a ratio. If the standard errors are those of its logarithm, "
+            "as is usual, shrink a column of log ratios"
+        )
     if se is None and options.sigma is None and (unused := STANDARD_ERROR.candidates(rows.columns)):
         yield f"The noise level comes from the MAD of the estimates; to use {quoted(unused[0])}, pass --se"
 

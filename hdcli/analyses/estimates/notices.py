@@ -51,6 +51,9 @@ def _unfitted_rows(estimates: Estimates) -> Iterator[str]:
         "Kept as they are, as the standard error is 0": ~absent & (estimates.se == 0),
         "Set to the centre, as the standard error is infinite": ~absent & np.isinf(estimates.se),
     }
+    if estimates.groups is not None:
+        names, codes = estimates.groups
+        kinds["Shrunk as one group, as --by is empty"] = (names == "")[codes]
     if estimates.truth is not None:
         kinds["Left out of the error, as the truth is missing"] = ~absent & np.isnan(estimates.truth)
     yield from (f"{text}: {named(rows)}" for text, rows in kinds.items() if rows.any())

@@ -8,12 +8,14 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.covariance.analytical import FEWEST_DEGREES, analytical_eigenvalues
-from hdcli.core.covariance.linear import blended, oas_intensity
+from hdcli.core.covariance.linear import blended, oas_intensity, toward_identity
 from hdcli.core.covariance.spectral import Spectral, decomposed
 from hdcli.core.workers import Workers
 
 # With less than this share of the rank that the shape allows, the theory's model does not hold.
 _FULL_ENOUGH = 0.9
+_FEW_FEATURES = 30
+_NOISE_MULTIPLE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,34 @@ def nonlinear_shrinkage(x: Floats, scale: Floats, workers: Workers, *, safeguard
         observed = np.pad(sample.values, (dimension - rank, 0))
         shrunk = _increasing(_steadied_near_zero(shrunk, observed, degrees))
         shrunk = _within_second_moment(shrunk, observed, x)
-    return NonlinearFit(sample, replace(sample, values=shrunk[-rank:], rest=float(shrunk[0])))
+    # Each row beyond the rank confirms that some features combine others exactly. The variance left to such
+    # directions falls accordingly: enough to invert the estimate, too little to hide the relation.
+    rest = float(shrunk[0]) / (1 + degrees - rank)
+    estimate = replace(sample, values=shrunk[-rank:], rest=rest)
+    return NonlinearFit(sample, _toward_linear(estimate, x) if safeguard and p <= _FEW_FEATURES else estimate)
+
+
+def _toward_linear(estimate: Spectral, x: Floats) -> Spectral:
+    """A density from a few eigenvalues is noisy, so Ledoit-Wolf takes over as far as noise explains the gap.
+
+    Each eigenvalue's relative noise is of the order 1 / (n * bandwidth) = n^(-2/3). The gap is the symmetric
+    Kullback-Leibler divergence, which is about the sum of the squared relative differences.
+    """
+    n, p = x.shape
+    relative = estimate.scale / estimate.scale.max()
+    linear = toward_identity(x * relative, oas=False).shrunk
+    if linear.singular:
+        return estimate
+    own, linear = replace(estimate, scale=np.ones(p)), replace(linear, scale=1 / relative)
+    gap = (
+        np.vdot(own.inverse().dense(), linear.dense())
+        + np.vdot(linear.inverse().dense(), own.dense())
+        - 2 * p
+    )
+    noise = _NOISE_MULTIPLE * p * n ** (-4 / 3)
+    share = noise / max(gap, noise)
+    values, vectors = np.linalg.eigh((1 - share) * own.dense() + share * linear.dense())
+    return Spectral(estimate.scale, vectors, values) if values[0] > 0 else estimate
 
 
 def _steadied_near_zero(shrunk: Floats, observed: Floats, n: int) -> Floats:

@@ -6,12 +6,13 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import spans
-from hdcli.core.shrinkage.fit import Fit, weighted_center
+from hdcli.core.shrinkage.fit import Fit, median, weighted_center
 
 _GRID_POINTS = 80
 # Above this many estimates, the grid search pools those whose variances agree to 2%.
 _POOL_FROM = 2000
 _POOL_LOG_WIDTH = 0.02
+_NOISIEST_IN_MEAN = 30  # times the median standard error
 _TOLERANCE = 1e-11
 _BLOCK_ROWS = 2**13  # temporaries of this size stay in cache
 
@@ -45,7 +46,7 @@ def sure_shrinkage(x: Floats, v: Floats, toward_zero: bool, *, lost: int, guarde
     That is sum(B^2 e^2 - 2 (1 - lost / p) B v). With `lost` counting only the fitted centre it is SURE;
     with two more, equal variances give positive-part James-Stein.
     """
-    center, shares = weighted_center(x, None, toward_zero)
+    center, shares = weighted_center(x, _capped_weights(v) if guarded else None, toward_zero)
     e = x - center
     risk = _Risk(v, e**2, (1 - lost / len(x)) * v)
     prior = risk.minimiser()
@@ -68,6 +69,13 @@ def sure_shrinkage(x: Floats, v: Floats, toward_zero: bool, *, lost: int, guarde
         shrinkage=float(share.mean()),
         prior_sd=floor**0.5,
     )
+
+
+def _capped_weights(v: Floats) -> Floats | None:
+    """Equal, but for the rare estimate so noisy that it would drag the plain mean away from all the others."""
+    if 2 * np.count_nonzero(v < v.max() / _NOISIEST_IN_MEAN**2) < len(v):
+        return None  # all are 1, as this count shows more quickly than the median
+    return np.minimum(1.0, _NOISIEST_IN_MEAN**2 * median(v) / v)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ DEFAULT_LIMIT = 2.0
 POSTERIOR_COLUMNS = ("posterior_sd", "posterior_low", "posterior_high", "lfsr")
 # Standard errors this many times below or above the typical one count as 0 or infinity.
 _RANGE = 1e30
+_ENOUGH_FOR_A_UNIT = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,8 +72,9 @@ def shrink_estimates(
     unit, usable, vague = _sorted_out(values, se)
     posterior = _certain_posterior(values, se) if rule.level else {}
     if not usable.any():
-        center = 0.0 if rule.toward_zero else math.nan
-        return Shrunk(values=np.where(vague, center, values), posterior=posterior, center=center)
+        if rule.toward_zero:
+            return Shrunk(values=np.where(vague, 0.0, values), posterior=posterior, center=0.0)
+        return Shrunk(values=values, posterior=posterior)  # there is no mean to move to
     fitted = ALL if usable.all() else np.flatnonzero(usable)
     x, v = values[fitted] / unit, (se[fitted] / unit) ** 2
     too_few = len(x) < rule.fewest
@@ -110,7 +112,8 @@ def _sorted_out(values: Floats, se: Floats) -> tuple[float, Bools, Bools]:
     """
     noisy = se > np.abs(values) / _RANGE  # and neither is missing
     finite = se[noisy & np.isfinite(se)]
-    unit = math.ldexp(0.5, math.frexp(median(finite))[1]) if len(finite) else 1.0
+    typical = median(finite[:: 1 + len(finite) // _ENOUGH_FOR_A_UNIT]) if len(finite) else 1.0
+    unit = math.ldexp(0.5, math.frexp(typical)[1])
     vague = noisy & (se > min(unit * _RANGE, sys.float_info.max))
     return unit, noisy & ~vague & (se > unit / _RANGE), vague
 

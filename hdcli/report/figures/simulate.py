@@ -12,12 +12,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# By kind: the column along x, its label, the columns that make a curve, and a panel for each quantity.
+_AXES = {
+    "n": "Samples n",
+    "p": "Dimension p",
+    "theta": "Spike strength θ",
+    "signal": "Squared length of the mean",
+}
+# By kind: the columns that tell findings apart, the best one for the x axis first; and a panel for each quantity.
 _LAYOUTS = {
     "geometry": (
-        "p",
-        "Dimension p",
-        (),
+        ("p",),
         {
             "mode_mass": "Gaussian mass near the mode",
             "crust_share": "Share of the ball in its crust",
@@ -26,21 +30,15 @@ _LAYOUTS = {
         },
     ),
     "spike": (
-        "theta",
-        "Spike strength θ",
-        ("n", "p"),
+        ("theta", "n", "p"),
         {"eigenvalue": "Top eigenvalue", "squared_cosine": "Overlap with the true direction (cosine²)"},
     ),
     "stein": (
-        "signal",
-        "Squared length of the mean",
-        ("estimator", "p"),
+        ("signal", "estimator", "p"),
         {"squared_bias": "Squared bias", "variance": "Variance", "risk": "Risk"},
     ),
     "lasso": (
-        "n",
-        "Samples n",
-        ("p",),
+        ("n", "p"),
         {
             "squared_error": "Squared error",
             "true_positive_rate": "Share of true features found",
@@ -55,20 +53,22 @@ def draw(result: Result, figure: "Figure", color: str | None) -> None:
     if color is not None:
         raise InputError("--color does not apply to simulate, whose curves are coloured by setting")
     details: SimulateDetails = result.details
-    along, x_label, keys, titles = _LAYOUTS[result.scalars["kind"]]
-    curves = details.distinct(*keys)
+    keys, titles = _LAYOUTS[result.scalars["kind"]]
+    along = next((key for key in keys if key in _AXES and len(details.distinct(key)) > 1), keys[0])
+    curves = details.distinct(*(key for key in keys if key != along))
     panels = figure.subplots(2, 2).ravel() if len(titles) == 4 else figure.subplots(1, len(titles))
     figure.set_size_inches(9, 6 if len(titles) == 4 else 3.8)
     for axes, (quantity, title) in zip(panels, titles.items(), strict=True):
         for index, curve in enumerate(curves):
             _curve(axes, details.select(quantity=quantity, **curve), along, index, _name(curve))
-        axes.set(title=title, xlabel=x_label)
+        axes.set(title=title, xlabel=_AXES[along])
         if along in ("n", "p"):
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.xaxis.set_minor_formatter("")
             if len(ticks := [each[along] for each in details.distinct(along)]) <= 6:
                 axes.set_xticks(ticks)
+                axes.set_xticks([], minor=True)
         if along == "theta":
             for curve in curves:
                 axes.axvline(np.sqrt(curve["p"] / curve["n"]), color=MUTED, linestyle=":", label="θ = √(p/n)")
@@ -76,7 +76,9 @@ def draw(result: Result, figure: "Figure", color: str | None) -> None:
 
 
 def _name(curve: dict[str, Any]) -> str:
-    return ", ".join(value if key == "estimator" else f"{key} = {value:,}" for key, value in curve.items())
+    return ", ".join(
+        value if key == "estimator" else f"{key} = {value:,.10g}" for key, value in curve.items()
+    )
 
 
 def _curve(axes: "Axes", rows: list[dict[str, Any]], along: str, index: int, name: str) -> None:

@@ -37,6 +37,8 @@ def _condition(value: float) -> str:
 def _meaning(scalars: dict[str, Any]) -> str:
     if math.isinf(scalars["condition_after"]):
         return "The estimate gives some combinations of features no variance, so it cannot be inverted."
+    if scalars["n_constant"]:
+        return "The estimate can be inverted once the constant features are left out."
     if scalars["shrinkage"] == 1:
         return (
             "The sample differs from the target no more than noise explains, so the estimate is the target."

@@ -42,7 +42,9 @@ def _facts(scalars: dict[str, Any], details: ShrinkDetails) -> Iterator[tuple[st
     if scalars["toward"] == "mean":
         kind = "median" if scalars["method"] == "mixture" else "mean"
         own = scalars["center"]
-        centre = f"each group's {kind}" if own is None else f"the {kind}, {number(own)}"
+        centre = f"each group's {kind}" if own is None else f"the {kind}"
+        if own is not None and scalars["shrinkage"]:
+            centre += f", {number(own)}"
     yield "Method", _METHODS[scalars["method"]]
     yield "Toward", centre
     yield "Shrinkage", f"{scalars['shrinkage']:.1%} of the way, on average"
@@ -55,7 +57,7 @@ def _facts(scalars: dict[str, Any], details: ShrinkDetails) -> Iterator[tuple[st
             "Limited",
             f"{counted(scalars['n_limited'], 'move')} held to {scalars['limit']:g} standard errors",
         )
-    if (rates := details.outcome.columns.get("lfsr")) is not None:
+    if (rates := details.outcome.columns.get("lfsr")) is not None and scalars["shrinkage"]:
         yield "Clear of the centre", f"{np.count_nonzero(rates <= 0.05):,} with lfsr at most 0.05"
     risk = f"{number(scalars['unshrunk_risk'])} unshrunk"
     if scalars["sure"] is not None:
@@ -116,7 +118,7 @@ def _meaning(scalars: dict[str, Any]) -> str:
     share = scalars["sure"] / scalars["unshrunk_risk"]
     if share <= 0:
         return (
-            "The estimates differ from the centre no more than their noise explains, so SURE is not above 0."
+            "By SURE, shrinking removes most of the squared error; a SURE below 0 comes from its own noise."
         )
     return f"By SURE, shrinking {_change(share)}, though some estimates may get worse."
 

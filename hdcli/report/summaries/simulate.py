@@ -6,6 +6,7 @@ from rich.text import Text
 
 from hdcli.analyses.result import Result
 from hdcli.analyses.simulate import SimulateDetails
+from hdcli.errors import counted
 from hdcli.report.widgets import Summary, listing, number
 
 _MOST_ROWS = 20
@@ -43,12 +44,12 @@ def _geometry(details: SimulateDetails) -> Summary:
         mode_mass="mass near mode",
         crust_share="ball's crust",
         cube_squared_distance="distance²",
-        covering_number="balls to cover",
+        log10_covering_number="log10 balls to cover",
     )
     mode, crust = (details.select(quantity=name)[-1] for name in ("mode_mass", "crust_share"))
     return Summary(
         _side_by_side(details, "Theory", ("p",), columns),
-        f"With p = {mode['p']:,}, a share of {number(mode['theory'], 2)} of a Gaussian lies near its mode, and "
+        f"With p = {mode['p']:,}, {number(100 * mode['theory'], 3)}% of a Gaussian lies near its mode, and "
         f"{crust['theory']:.0%} of a ball lies in the outer {100 * crust['crust']:g}% of its radius.",
     )
 
@@ -83,8 +84,13 @@ def _lasso(details: SimulateDetails) -> Summary:
     )
     recovery = details.select(quantity="exact_recovery", p=details.rows[-1]["p"])
     enough = next((row for row in recovery if row["simulated"] >= 0.5), None)
-    when = f"from n = {enough['n']:,}" if enough else "at none of these n"
+    true = counted(recovery[0]["sparsity"], "true feature")
+    verdict = (
+        f"most runs find exactly the {true} from n = {enough['n']:,}"
+        if enough
+        else f"n = {recovery[-1]['n']:,} is too few for most runs to find exactly the {true}"
+    )
     return Summary(
         _side_by_side(details, "Theory for large n and p", ("p", "n"), columns),
-        f"With p = {recovery[0]['p']:,}, most runs find exactly the {recovery[0]['sparsity']:,} true features {when}.",
+        f"With p = {recovery[0]['p']:,}, {verdict}.",
     )
