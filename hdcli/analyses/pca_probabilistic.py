@@ -1,5 +1,6 @@
 """`hd pca --method ppca`, on complete data or on the observed cells."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -57,7 +58,8 @@ def on_observed_cells(
 
     count = choice.count
     if options.share:
-        count = _fewest_holding(options.share, count, most, at)
+        guess = _guess_for_share(options.share, choice.spectrum, n_observed / math.prod(prepared.shape))
+        count = _fewest_holding(options.share, min(guess, count), most, at)
     elif options.rank_rule == "bic":
         # Each rank costs a fit, so the search ends two ranks after the best.
         for rank in range((most + 1) // 2 + 1):
@@ -87,14 +89,22 @@ def _test_when_completed(
     )
 
 
+def _guess_for_share(share: float, filled: Spectrum, observed: float) -> int:
+    """Means in the gaps keep the `observed` part of each component's share, and spread the rest evenly."""
+    evenly = (1 - observed) / min(filled.freedom)
+    reached = np.cumsum(filled.squares / filled.total - evenly) >= observed * share
+    return int(reached.argmax()) + 1 if reached.any() else len(reached)
+
+
 def _fewest_holding(share: float, count: int, most: int, at: Callable[[int], PpcaFit]) -> int:
-    """Means in the gaps understate the leading components' shares, so `count` is seldom too low."""
+    """Each rank costs a fit, so the search starts from a guess."""
 
     def held(rank: int) -> Floats:
         return np.cumsum(at(rank).variances) / at(rank).total_variance
 
-    while count < most and held(count)[-1] < share:
-        count += 1
+    while count < most and (lacking := share - held(count)[-1]) > 0:
+        last = at(count).variances[-1] / at(count).total_variance  # no later component holds more
+        count = min(count + math.ceil(lacking / last), most)
     while (
         count > 1
         and (fewer := int(np.searchsorted(held(count), share)) + 1) < count

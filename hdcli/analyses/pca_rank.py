@@ -80,6 +80,9 @@ def _above_noise(spectrum: Spectrum, preparation: Preparation, seed: int, worker
     if count is not None:
         return Choice(count, spectrum, "above the noise edge")
     test = rank.after_equalising(spectrum, preparation.constant, workers, seed)
+    if test and not len(test.ratios):  # equalising found no noise, which one more component confirms
+        spectrum = spectrum.reaching(test.rank + 1, workers, seed)
+        test = None if spectrum.complete and len(spectrum.squares) == test.rank else test
     if test is None:
         return Choice(len(spectrum.squares), spectrum, "the rank of the data, which has no noise")
     capped = (

@@ -59,6 +59,24 @@ def test_repeats_and_constants_do_not_pass_for_freedom_from_noise():
     assert auto(np.hstack([tall, tall[:, :4], np.ones((400, 5))])) == 2
 
 
+def test_repeated_rows_of_a_large_matrix_are_no_components():
+    values = spiked(1010, 2500, (10,), "equal", 0)[0]
+    values[:8] = values[8:16]
+    assert auto(values) == 1
+
+
+def test_a_large_matrix_without_noise_is_not_called_unequally_noisy():
+    result = fitted(with_singular_values(1010, 1020, [3.0, 2.0, 1.0])[0], components="auto")
+    assert result.scalars["no_trust_because"] == "the data has no noise to measure"
+    assert not result.notices
+
+
+@pytest.mark.parametrize("spikes", [(), (30, 15)])
+def test_the_units_of_the_features_do_not_change_the_count(spikes):
+    units = np.repeat([1e5, 1e-3], [22, 3])
+    assert auto(spiked(900, 25, spikes, "equal", 0)[0] * units) == len(spikes)
+
+
 def test_auto_on_a_matrix_too_large_for_its_whole_spectrum():
     assert auto(spiked(1010, 1020, (20, 8, 4), "unequal columns", 0)[0]) == 3
 

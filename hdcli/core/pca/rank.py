@@ -7,7 +7,7 @@ import numpy as np
 from hdcli.core.arrays import Bools, Floats, Ints
 from hdcli.core.blocks import Source, Subset, Transposed
 from hdcli.core.pca.equalise import NoiseTest, components_above_noise
-from hdcli.core.pca.passes import product
+from hdcli.core.pca.passes import is_wide, product, upright
 from hdcli.core.pca.spectrum import Spectrum
 from hdcli.core.pca.spiked import bulk_median
 from hdcli.core.pca.trust import Trust, trust
@@ -67,7 +67,17 @@ def after_equalising(spectrum: Spectrum, constant: Bools, workers: Workers, seed
         source = Subset(source, _distinct_rows(source, workers), _distinct_rows(Transposed(source), workers))
         if rank <= 0.9 * min(source.shape[0] - centred, source.shape[1]):
             return None
+    elif not spectrum.complete:
+        source = _without_repeats(source, workers)
     return components_above_noise(source, centred, workers, seed)
+
+
+def _without_repeats(source: Source, workers: Workers) -> Source:
+    """Along the shorter side, where each would pass for a component; unless repeats are most of the data."""
+    lines = _distinct_rows(Transposed(upright(source)), workers)
+    if not min(source.shape) < 3 * len(lines) < 3 * min(source.shape):
+        return source
+    return Subset(source, rows=lines) if is_wide(source) else Subset(source, columns=lines)
 
 
 def _distinct_rows(source: Source, workers: Workers) -> Ints:
