@@ -19,7 +19,7 @@ from hdcli.errors import InputError, counted, quoted
 from hdcli.options.mmd_test import MmdTestOptions
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables.formats import Data
-from hdcli.tables.matrix import stack
+from hdcli.tables.matrix import Matrix, stack
 from hdcli.tables.read_matrix import read_matrix
 
 
@@ -101,20 +101,24 @@ def comparisons(
                 variance=float(variances[~fitted.constant].sum()),
             ),
         )
-        within = (
-            _pairs_by_order(comparison, options) if strata is None else _strata(comparison, strata, options)
-        )
+        within = None if strata is None else _strata(comparison, strata, options)
+        if options.paired and strata is None:
+            within = _pairs(comparison, dataset.matrix)
         yield replace(comparison, samples=replace(comparison.samples, strata=within))
 
 
-def _pairs_by_order(comparison: Comparison, options: MmdTestOptions) -> Ints | None:
-    if not options.paired:
-        return None
+def _pairs(comparison: Comparison, matrix: Matrix) -> Ints:
+    """By id if both samples have the same ids, once each; else by order."""
     n, m = map(len, comparison.rows)
     if n != m:
         raise InputError(
             f"--paired needs samples of one size, but {comparison.title} have {n:,} and {m:,} rows"
         )
+    if matrix.has_ids:
+        ids_a, ids_b = (matrix.ids[rows].tolist() for rows in comparison.rows)
+        pair_of = {name: pair for pair, name in enumerate(ids_a)}
+        if len(pair_of) == n and pair_of.keys() == set(ids_b):
+            return np.array([pair_of[name] for name in ids_a + ids_b])
     return np.tile(np.arange(n), 2)
 
 

@@ -28,45 +28,61 @@ def design_notices(
         groups = {
             name: rows for each in comparisons for name, rows in zip(each.names, each.rows, strict=True)
         }
-        for name, rows in groups.items():
-            yield from serial_dependence(replace(matrix.take_rows(rows), name=quoted(name)))
+        parts = (replace(matrix.take_rows(rows), name=quoted(name)) for name, rows in groups.items())
+        if serial := [notice for part in parts for notice in serial_dependence(part)]:
+            yield _first_of(serial, "group")
     if options.null == "hoeffding" and (options.scale or len(comparisons[0].features) < matrix.shape[1]):
         yield "Scaling or choosing features fits the kernel to the data, which Hoeffding's bound does not cover"
     if not options.scale:
         yield from _unequal_spreads(matrix, comparisons[0])
     if options.group is None:
-        yield from _overlap(matrix, comparisons[0], options, workers)
+        yield from _shared_rows(matrix, comparisons[0], workers)
 
 
 def outcome_notices(
-    comparison: Comparison, outcome: Outcome, options: MmdTestOptions, n_tests: int
+    comparisons: list[Comparison], outcomes: list[Outcome], options: MmdTestOptions
 ) -> Iterator[str]:
+    """Each kind is given once, however many pairs of groups it concerns."""
+    by_kind: dict[str, list[str]] = {}
+    for comparison, outcome in zip(comparisons, outcomes, strict=True):
+        for kind, notice in _of_pair(comparison, outcome, options, len(comparisons)):
+            by_kind.setdefault(kind, []).append(notice)
+    return (_first_of(notices, "pair") for notices in by_kind.values())
+
+
+def _first_of(notices: list[str], subject: str) -> str:
+    others = len(notices) - 1
+    return notices[0] + (f" (likewise for {counted(others, f'other {subject}')})" if others else "")
+
+
+def _of_pair(
+    comparison: Comparison, outcome: Outcome, options: MmdTestOptions, n_tests: int
+) -> Iterator[tuple[str, str]]:
+    title = comparison.title
     if np.isnan(outcome.median_distance):
-        yield f"All rows of {comparison.title} are the same, so p = 1"
+        yield "same", f"All rows of {title} are the same, so p = 1"
         return
     if outcome.smallest_p_value * n_tests > options.alpha:
         reach = "alpha" if n_tests == 1 else f"alpha/{n_tests}, Holm's first step"
-        yield (
-            f"{comparison.title} are too small to reach {reach}: no relabelling gives a p-value below "
-            f"{outcome.smallest_p_value:.3g}"
-        )
+        floor = f"no relabelling gives a p-value below {outcome.smallest_p_value:.3g}"
+        yield "small", f"{title} are too small to reach {reach}: {floor}"
     if options.null == "hoeffding":
         critical = hoeffding_critical_value(options.alpha, min(map(len, comparison.rows)))
         if critical > 2:
-            yield (
-                f"{comparison.title} are too small to reach alpha by Hoeffding's bound: it needs "
-                f"mmd2 >= {critical:.3g}, and mmd2 is at most 2. The permutation test has no such floor"
-            )
+            floor = f"it needs mmd2 >= {critical:.3g}, and mmd2 is at most 2. The permutation test needs less"
+            yield "small", f"{title} are too small to reach alpha by Hoeffding's bound: {floor}"
     ratio = outcome.bandwidth / outcome.median_distance
     if ratio < 0.1 or ratio > 1000:
         yield (
-            f"The bandwidth {outcome.bandwidth:.4g} is far from the median distance in {comparison.title}, "
-            f"{outcome.median_distance:.4g}, so the test may see little; see --bandwidth auto"
+            "bandwidth",
+            f"The bandwidth {outcome.bandwidth:.4g} is far from the median distance in {title}, "
+            f"{outcome.median_distance:.4g}, so the test may see little; see --bandwidth auto",
         )
     if comparison.samples.strata is not None and _confounded(comparison):
         yield (
-            f"The strata have different shares of {comparison.title}. The p-value allows for that, but mmd2, "
-            "the witness and the features include the differences between strata"
+            "strata",
+            f"The strata have different shares of {title}. The p-value allows for that, but mmd2, "
+            "the witness and the features include the differences between strata",
         )
 
 
@@ -90,10 +106,7 @@ def _confounded(comparison: Comparison) -> bool:
     return bool(np.abs(shares[0] - shares[1]).sum() / 2 > 0.05)
 
 
-def _overlap(
-    matrix: Matrix, comparison: Comparison, options: MmdTestOptions, workers: Workers
-) -> Iterator[str]:
-    """Two inputs may hold the same rows, or the same subjects measured twice."""
+def _shared_rows(matrix: Matrix, comparison: Comparison, workers: Workers) -> Iterator[str]:
     prints = _fingerprints(matrix.source, workers)
     in_a, in_b = (set(prints[rows].tolist()) for rows in comparison.rows)
     n_shared, n_repeats = len(in_a & in_b), len(prints) - len(in_a) - len(in_b)
@@ -103,10 +116,6 @@ def _overlap(
             f"{everything}{counted(n_shared, 'row')} {'is' if n_shared == 1 else 'are'} in both inputs, "
             "which makes them look more alike than independent samples would"
         )
-    if options.paired and options.strata is None and matrix.has_ids:
-        ids_a, ids_b = (matrix.ids[rows].tolist() for rows in comparison.rows)
-        if ids_a != ids_b and set(ids_a) == set(ids_b):
-            yield f"Rows were paired by order, not by their ids; --strata {quoted(matrix.id_name)} pairs by id"
 
 
 def _fingerprints(source: Source, workers: Workers) -> Ints:

@@ -63,9 +63,6 @@ def mmd_test(
         outcomes=[two_sample_test(each.samples, method, workers) for each in compared],
     )
     test = _test_table(details)
-    notices = [*dataset.notices, *groups.notices, *design_notices(dataset.matrix, compared, options, workers)]
-    for comparison, outcome in zip(compared, details.outcomes, strict=True):
-        notices += outcome_notices(comparison, outcome, options, len(compared))
     return Result(
         command="mmd-test",
         input=dataset.input,
@@ -78,7 +75,12 @@ def mmd_test(
             ),
         },
         scalars=_scalars(details, test),
-        notices=tuple(notices),
+        notices=(
+            *dataset.notices,
+            *groups.notices,
+            *design_notices(dataset.matrix, compared, options, workers),
+            *outcome_notices(compared, details.outcomes, options),
+        ),
         details=details,
         gate_failed=options.fail_on_reject and bool(test["reject"].any()),
     )

@@ -15,6 +15,8 @@ TILE_ROWS = 1024
 _PANEL_CELLS = 2**20
 # |a|^2 + |b|^2 - 2a'b has cancelled when it is below this share of |a|^2 + |b|^2. By bytes in a float.
 _CANCELLED = {4: 1e-4, 8: 1e-6}
+# With so few features nearly every row has a close neighbour, and a product saves no work.
+_MOST_SUBTRACTED = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +111,8 @@ def _partial_squares(piece: tuple[Tile, slice], points: Source) -> Floats:
     (rows, columns), features = piece
     a = points.read(rows, features)
     b = a if rows == columns else points.read(columns, features)
+    if a.shape[1] <= _MOST_SUBTRACTED:
+        return _by_subtraction(a, b)
     squares, a_norms, b_norms = _expansion(a, b)
     if a is b:
         np.fill_diagonal(squares, np.inf)
@@ -117,6 +121,14 @@ def _partial_squares(piece: tuple[Tile, slice], points: Source) -> Floats:
         _mend(squares, a, b, squares < share * (a_norms[:, None] + b_norms))
     if a is b:
         np.fill_diagonal(squares, 0.0)
+    return squares
+
+
+def _by_subtraction(a: Floats, b: Floats) -> Floats:
+    squares = np.zeros((len(a), len(b)), a.dtype)
+    for first, second in zip(a.T, np.ascontiguousarray(b.T), strict=True):
+        steps = np.subtract.outer(first, second)
+        squares += np.square(steps, out=steps)
     return squares
 
 

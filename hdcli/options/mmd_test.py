@@ -16,7 +16,9 @@ class MmdTestOptions(AnalysisOptions):
         None, "Compare each other group with this one, not every pair.", metavar="GROUP"
     )
     strata: str | None = option(None, "Permute only within these batches or pairs.", metavar="COL")
-    paired: bool = option(False, "The paired statistic: rows pair up by --strata, else by order.")
+    paired: bool = option(
+        False, "The paired statistic: rows pair up by --strata, else by equal ids or by order."
+    )
     alpha: float = option(0.05, "The level of the test.", metavar="X", above=0, below=1)
     permutations: int = option(
         _PERMUTATIONS, "Random relabellings; all are listed if there are no more.", metavar="N", at_least=1

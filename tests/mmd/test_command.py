@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from statsmodels.stats.multitest import multipletests
 
+from hdcli.errors import InputError
 from hdcli.report.figure import draw
 from tests.mmd import dense
 from tests.support import FORMS, SAMPLE_DATA, read_table, write_matrix
@@ -89,7 +90,8 @@ def test_pairs_are_swapped_exactly_and_found_by_id(hd):
     )
     found = hd("mmd-test", "before.csv", "after.csv", "--strata", "id", "--paired", "--json").record["result"]
     assert (found["exact"], found["n_permutations"], found["p_value"]) == (True, 127, 2 / 128)
-    assert "--strata 'id' pairs by id" in hd("mmd-test", "before.csv", "after.csv", "--paired").said
+    unnamed = hd("mmd-test", "before.csv", "after.csv", "--paired", "--json").record["result"]
+    assert unnamed == pytest.approx(found)
 
 
 @pytest.mark.usefixtures("files")
@@ -172,13 +174,31 @@ def test_notices(hd, x, y, flags, words):
         ("g.csv --group one", "every row is 'u'"),
         ("g.csv --group f1", "24 different values in 24 rows"),
         ("g.csv --group g --rows 5", "--where 'g!=z'"),
-        ("g.csv --group g --plot out.png --color f1", "needs a label column"),
         ("g.csv --group g --plot out.png --color bach", "did you mean 'batch'"),
     ],
 )
 def test_refusals(hd, arguments, words):
     outcome = hd("mmd-test", *arguments.split(), code=2)
     assert words in outcome.said and not outcome.out
+
+
+def test_a_notice_on_many_pairs_is_given_once(hd):
+    write_matrix("in.csv", noise(15), g=list("vwxyz") * 3)
+    (notice,) = hd("mmd-test", "in.csv", "--group", "g", "--json").record["notices"]
+    assert "too small" in notice and notice.endswith("(likewise for 9 other pairs)")
+
+
+def test_a_null_of_values_that_differ_by_rounding_can_be_shown(hd):
+    """With one relabelling besides the observed one, each is the better at some bandwidth: both maxima are 1."""
+    for seed in range(12):
+        write_matrix("in.csv", noise(4, seed=seed), g=list("aabb"), batch=list("pqpr"))
+        record = hd("mmd-test", "in.csv", "--group", "g", "--strata", "batch", "--json").record
+        assert record["result"]["p_value"] in (0.5, 1)
+
+
+def test_a_feature_of_the_test_cannot_colour_its_figure():
+    with pytest.raises(InputError, match="needs a label column"):
+        draw(dense.run(noise(8), noise(8, seed=1)), "1")
 
 
 @pytest.mark.parametrize("shape", [(2400, 400), (60, 20_000)])
@@ -197,7 +217,7 @@ def test_the_figure_shows_the_null_and_every_witness():
     result = dense.run(noise(20), noise(30, seed=1) + 1)
     null, witness = draw(result).axes
     assert sum(bar.get_height() for bar in null.patches) == 999
-    assert null.lines[0].get_xdata()[0] == np.max(result.table("bandwidths")["z"])
+    assert null.lines[0].get_xdata()[0] == pytest.approx(np.max(result.table("bandwidths")["z"]))
     drawn = np.concatenate([cloud.get_offsets()[:, 1] for cloud in witness.collections[:2]])
     assert np.sort(drawn).tolist() == np.sort(result.table("witness")["witness"]).tolist()
 

@@ -16,9 +16,8 @@ _TIE = 1e-9  # in standard deviations
 class Statistic:
     """MMD^2 at each bandwidth, as a function of which bins form the smaller group."""
 
-    sums: (
-        Floats  # (bandwidth, bin, bin), less the kernel's mean: a constant cancels, but takes digits with it
-    )
+    # Less the kernel's mean: a constant cancels, but takes digits with it.
+    sums: Floats  # (bandwidth, bin, bin)
     row_sums: Floats  # (bandwidth, bin)
     matched: Floats | None  # (bandwidth,) the sum over pairs that the paired form leaves out, centred alike
     magnitude: Floats  # (bandwidth,) the kernel's largest mean between two bins, which sizes the rounding
@@ -104,7 +103,7 @@ def permutation_null(
     maxima = scores[varies].max(axis=0)
     return Null(
         p_value=np.count_nonzero(maxima >= to_reach[varies].max()) / plan.count,
-        maxima=maxima,
+        maxima=maxima.round(9),  # ties then share a histogram's bar
         scores=scores[:, 0].copy(),
         p_values=np.where(varies, (scores >= to_reach[:, None]).mean(axis=1), 1.0),
     )

@@ -47,9 +47,8 @@ def draw(result: Result, figure: "Figure", color: str | None) -> None:
 
 
 def _null(axes: "Axes", null: Null) -> None:
-    axes.hist(
-        null.maxima[1:], bins=int(np.clip(np.sqrt(len(null.maxima)), 8, 50)), color=MUTED, label="relabelled"
-    )
+    n_bars = int(np.clip(np.sqrt(len(null.maxima)), 8, 50))
+    axes.hist(null.maxima[1:], bins=n_bars, color=MUTED, label="relabelled")
     axes.axvline(null.maxima[0], color=PALETTE[1], linewidth=2, label="observed")
     best = f", largest of {len(null.scores)} bandwidths" if len(null.scores) > 1 else ""
     axes.set(xlabel=f"Standardised MMD²{best}", ylabel="Relabellings")

@@ -94,7 +94,7 @@ def _pairs(result: Result) -> RenderableType:
 
 def _null_chart(null: Null) -> RenderableType:
     heights, edges = np.histogram(null.maxima, _BARS)
-    observed = min(_BARS - 1, int(np.searchsorted(edges, null.maxima[0], side="right")) - 1)
+    observed = int(np.searchsorted(edges[1:-1], null.maxima[0], side="right"))
     title = "Standardised MMD² under relabelling" + (
         ", at its best bandwidth" if len(null.scores) > 1 else ""
     )
