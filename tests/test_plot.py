@@ -115,3 +115,10 @@ def test_degenerate_matrices_are_drawn(hd, tmp_path, kind, values):
 def test_refusals(hd, arguments, words):
     kind, *flags = arguments.split()
     assert words in hd("plot", kind, KHAN, *flags, code=2).said
+
+
+def test_no_two_groups_share_a_colour():
+    frame = pd.DataFrame({"site": list("abcdefghijkl") * 2, "x": np.arange(24.0) % 5, "y": np.cos(range(24))})
+    (legend,) = draw(plotted("heatmap", frame, color="site")).legends
+    colours = [patch.get_facecolor() for patch in legend.get_patches()]
+    assert len(set(colours)) == len(colours) == 9 and legend.get_texts()[-1].get_text() == "4 more"

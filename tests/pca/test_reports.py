@@ -26,7 +26,7 @@ from tests.support import write_matrix
         ("--method autoencoder", "needs 10 samples"),
         ("--rows 1", "at least 2"),
         ("--columns f8", "every feature is constant"),
-        ("--plot p.png --color nothing", "--color"),
+        ("--plot p.png --color nothing", "no column 'nothing'"),
     ],
 )
 def test_refusals(hd, flags, said):
@@ -50,9 +50,14 @@ def test_the_summary_names_the_features_and_labels_behind_each_component(hd):
 
 @pytest.mark.parametrize("color", ["tumor", "g0001", "sample"])
 def test_the_figure_takes_labels_features_and_ids_as_colours(hd, tmp_path, color):
-    hd("pca", KHAN, "--json", "--plot", "p.svg", "--color", color)
+    record = hd("pca", KHAN, "--json", "--plot", "p.svg", "--color", color).record
+    assert record["input"]["n_features"] == 2308 - (color == "g0001")
     text = (tmp_path / "p.svg").read_text()
-    assert f">{color}<" in text and "PC1 (15.4%)" in text and "noise edge" in text
+    assert (
+        f">{color}<" in text
+        and f"PC1 ({record['result']['proportion'][0]:.1%})" in text
+        and "noise edge" in text
+    )
 
 
 def test_the_scree_plot_draws_the_edge_between_signal_and_noise():
@@ -82,3 +87,8 @@ def test_colours_are_groups_or_a_scale():
 
 def test_a_long_name_keeps_both_ends():
     assert shortened("./aln/experiment\n/sample_12.bam", 12) == "./aln/…2.bam"
+
+
+def test_a_feature_of_the_fit_is_marked_as_such_when_it_colours_the_scores():
+    figure = draw(fitted(np.random.default_rng(0).normal(size=(9, 4))), "2")
+    assert "2 (one of the features)" in [axes.get_ylabel() for axes in figure.axes]

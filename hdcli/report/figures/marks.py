@@ -41,8 +41,13 @@ class Colouring:
         return replace(self, values=self.values[points])
 
 
-def colouring(title: str, cells: Texts, spelling: Spelling | None = None) -> Colouring:
-    """From a column's text. A few distinct numbers count as groups; the rarest of many groups are pooled."""
+def colouring(
+    title: str, cells: Texts, spelling: Spelling | None = None, *, markers: bool = True
+) -> Colouring:
+    """From a column's text. A few distinct numbers count as groups; the rarest of many groups are pooled.
+
+    Without `markers` to tell them apart, no two groups may share a colour.
+    """
     spelling = spelling or Spelling()
     position: dict[str, int] = {}
     codes = np.fromiter((position.setdefault(cell, len(position)) for cell in cells), int, len(cells))
@@ -52,7 +57,8 @@ def colouring(title: str, cells: Texts, spelling: Spelling | None = None) -> Col
     numbers = _numbers(names, spelling)
     if numbers is not None and len(present) > _MOST_NUMERIC_GROUPS:
         return Colouring(shortened(title), numbers[codes])
-    commonest = present[np.argsort(-np.bincount(codes)[present], kind="stable")[:_MOST_GROUPS]]
+    most = _MOST_GROUPS if markers else len(PALETTE)
+    commonest = present[np.argsort(-np.bincount(codes)[present], kind="stable")[:most]]
     shown = commonest[np.argsort((names if numbers is None else numbers)[commonest])]
     groups = [shortened(name) for name in names[shown]]
     colours = [PALETTE[index % len(PALETTE)] for index in range(len(shown))]

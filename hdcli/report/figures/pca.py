@@ -45,7 +45,9 @@ def _colours(details: PcaDetails, color: str | None) -> Colouring | None:
     column = names.find(matrix.features, color)
     if column is None:
         raise InputError(f"--color: {names.no_such_column([*labels, *matrix.features], color, matrix.name)}")
-    return Colouring(shortened(color), matrix.source.read(columns=slice(column, column + 1))[:, 0])
+    # Its pattern in the scores is no finding, as it helped to make them.
+    title = f"{shortened(color)} (one of the features)"
+    return Colouring(title, matrix.source.read(columns=slice(column, column + 1))[:, 0])
 
 
 def _scores(axes: "Axes", details: PcaDetails, colours: Colouring | None) -> None:
@@ -58,6 +60,7 @@ def _scores(axes: "Axes", details: PcaDetails, colours: Colouring | None) -> Non
     titles = [f"PC{index + 1} ({share:.1%})" for index, share in enumerate(details.fit.proportions[:2])]
     if scores.shape[1] == 1:
         x, y, titles = np.arange(1.0, len(scores) + 1), scores[:, 0], ["Sample", *titles]
+        axes.locator_params(axis="x", integer=True)
     else:
         x, y = scores[:, 0], scores[:, 1]
     scatter(axes, x, y, colours)

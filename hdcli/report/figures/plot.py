@@ -31,7 +31,7 @@ _VALUE_TITLES = {
 def draw(result: Result, figure: Figure, color: str | None) -> None:
     details: PlotDetails = result.details
     matrix, color = details.matrix, color or result.scalars["color"]
-    colours = None if color is None else colouring(color, matrix.label(color), matrix.spelling)
+    colours = None if color is None else colouring(color, matrix.label(color), matrix.spelling, markers=False)
     if isinstance(details.picture, Heatmap):
         _heatmap(figure, result, details.picture, colours)
     else:
@@ -71,7 +71,6 @@ def _heatmap(figure: Figure, result: Result, heatmap: Heatmap, colours: Colourin
 
 def _cells(axes: Axes, image: Floats, shape: tuple[int, int], values: str) -> None:
     """The colours span all but the most extreme 1% of cells, so that a few cannot wash out the rest."""
-
     observed = image[~np.isnan(image)]
     low, high = np.quantile(observed, [0.005, 0.995])
     if low == high:
@@ -106,7 +105,6 @@ def _strip(axes: Axes, beside: Axes, colours: Colouring) -> None:
 
 
 def _dendrogram(axes: Axes, samples: Clustering) -> None:
-
     assert samples.tree is not None
     places = np.argsort(samples.order).astype(float).tolist()
     heights, forks = [0.0] * len(places), []
@@ -138,7 +136,8 @@ def _profiles(figure: Figure, result: Result, profiles: Profiles, colours: Colou
         halo = [withStroke(linewidth=1.6 * width, foreground="white")]
         for group, mean in enumerate(means):
             tint = tints[groups.rows(group)[0]] if groups else "black"
-            panels[0].plot(profiles.x, mean, color=tint, linewidth=width, path_effects=halo)
+            marker = "D" if len(mean) == 1 else ""
+            panels[0].plot(profiles.x, mean, color=tint, linewidth=width, marker=marker, path_effects=halo)
 
     figure.supylabel(_VALUE_TITLES[result.scalars["values"]], fontsize="medium")
     if profiles.is_measured:
