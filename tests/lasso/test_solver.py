@@ -241,3 +241,10 @@ def test_the_input_is_not_changed():
     before = data.copy()
     lasso(data, target="y")
     assert data.equals(before)
+
+
+def test_tall_data_with_many_features_is_optimal():
+    x, y = sample(1600, 750)
+    result = run(x, y, lambda_=2e-3)
+    assert result.scalars["converged"]
+    assert violation(result, x, y) < 1e-6

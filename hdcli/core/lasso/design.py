@@ -39,6 +39,7 @@ class Design:
     scale: Floats
     varies: Bools
     cache: Floats | None = None  # (P, n) all columns, perhaps rounded; it stands in for the rest
+    unrounded: Floats | None = None  # the cache in full precision, where the source cannot give it
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -250,7 +251,8 @@ class Training:
         return float(np.mean([curvature.within(output) for output in range(len(mean))]))
 
     def exact(self) -> "Training":
-        return replace(self, design=replace(self.design, cache=None)) if self.design.is_rounded else self
+        design = self.design
+        return replace(self, design=replace(design, cache=design.unrounded)) if design.is_rounded else self
 
     def models(self, path: Path) -> Models:
         design, first = self.design, len(self.design.fixed)

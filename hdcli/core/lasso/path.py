@@ -105,7 +105,7 @@ class Tracer:
         noise = (
             _SINGLE_PRECISION
             * (self._residual_size() + np.linalg.norm(solver.point.b))
-            / np.sqrt(training.n_rows)
+            / np.sqrt(min(training.n_rows, len(training.weights)))
         )
         if noise > allowed * (training.norm * np.minimum(training.factors, 1))[self._penalised].min(
             initial=1.0

@@ -32,9 +32,9 @@ class Trainer:
         self._is_shared = not problem.recipe.fill and (problem.recipe.top_variable or p) >= p
         self.design = standardised(problem, problem.rows, workers)
         width = self.design.shape[0] + 1
-        # Each fold's Gram matrix and its factor, in all about five copies, should take no more than the data.
+        # Each fold's Gram matrix and its factor, in all under three copies, should take no more than the data.
         allowed = min(max(self._room, workers.spare_memory / (2 * self._threads)), 4 * n * p + 2**26)
-        self.compresses = problem.is_gaussian and self._n_rows >= 2 * width and 40 * width**2 < allowed
+        self.compresses = problem.is_gaussian and self._n_rows >= 2 * width and 24 * width**2 < allowed
         self._left_out: dict[bytes, Floats] = {}
         if self.compresses:
             self._whole = self._gram_of_all(parts or [], workers)
@@ -55,7 +55,7 @@ class Trainer:
         if is_whole and not self.compresses:
             return self._on(self.design, rows, self.design.varies.astype(float))
         if is_whole:
-            return self._compressed(self.design, rows, self._whole)
+            return self._compressed(self.design, rows, self._whole.copy())
         shared = self._is_shared and (
             self._by_subtraction(rows) if self.compresses else self._reweighted(rows)
         )
@@ -154,9 +154,14 @@ class Trainer:
         return self._compressed(self.design, rows, gram)
 
     def _compressed(self, design: Design, rows: Ints, gram: Floats) -> Training:
-        """The same least-squares problem on at most P + 1 rows, which have the same means and covariances."""
-        mean = gram[0] / gram[0, 0]
-        covariance = gram / gram[0, 0] - np.outer(mean, mean)
+        """The same least-squares problem on at most P + 1 rows, which have the same means and covariances.
+
+        The Gram matrix is used up.
+        """
+        covariance = np.divide(gram, gram[0, 0], out=gram)
+        mean = covariance[0].copy()
+        for row, center in zip(covariance, mean, strict=True):
+            row -= center * mean
         spread = np.sqrt(np.maximum(covariance.diagonal(), 0.0)) * np.append(design.varies, True)
         spread[0] = 0.0
         inverse = np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 0)
@@ -164,12 +169,17 @@ class Trainer:
         covariance *= inverse[:, None]
         lower, pivots, rank, _ = dpstrf(covariance.T, lower=True, overwrite_a=True)
         root = np.zeros((len(mean), rank + 1))
-        root[pivots - 1, 1:] = np.tril(lower[:, :rank])
+        for position, column in enumerate(pivots - 1):
+            known = min(position + 1, rank)
+            root[column, 1 : known + 1] = lower[position, :known]
         # A reflection that takes the first row, which is empty, to the vector of ones centres every column.
         m, totals = rank + 1, root.sum(axis=1)
         root[:, 1:] -= totals[:, None] / max(m - np.sqrt(m), 1e-9)
         root[:, 0] = totals / np.sqrt(m)
         root *= np.sqrt(m) * spread[:, None]
         root[:-1] += mean[:-1, None]
-        training = self._on(replace(design, cache=root[:-1]), rows, spread[:-1])
+        columns = root[:-1]
+        is_worth_rounding = columns.size > SMALL_CELLS and self.problem.l1_ratio > 0
+        cache = columns.astype(np.float32) if is_worth_rounding else columns
+        training = self._on(replace(design, cache=cache, unrounded=columns), rows, spread[:-1])
         return replace(training, y=root[-1:], weights=np.full(m, 1 / m), is_compressed=True)
