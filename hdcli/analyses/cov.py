@@ -179,7 +179,7 @@ def _notices(
         yield f"The data have rank {rank:,}, not {min(n - 1, p):,}: some rows or features repeat or combine others"
     if options.method == "nonlinear" and estimate.intensity is not None:
         needs = f"{FEWEST_DEGREES + 1} samples" if n <= FEWEST_DEGREES else "nearly full rank"
-        yield f"The nonlinear formula needs {needs}, so linear shrinkage (OAS) took its place"
+        yield f"The nonlinear formula needs {needs}, so linear shrinkage took its place"
     varying = sizes[sizes > 0]
     one_level = options.method != "sample" and options.target in (None, "identity") and not options.scaled
     if one_level and (spread := (varying.max() / varying.min()) ** 2) > _UNEVEN_VARIANCES:

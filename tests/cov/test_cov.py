@@ -229,3 +229,7 @@ def test_few_features_do_as_well_as_linear_shrinkage(n, p):
     rng = np.random.default_rng(0)
     truth = covariances(p, rng)["AR(1), 0.5"]
     assert relative_losses(*truth, n, rng, runs=100).max() < 1.02
+
+
+def test_few_heavy_tailed_rows_are_shrunk_enough():
+    assert relative_losses(np.eye(8), 5, 10, np.random.default_rng(0), runs=300)[0] < 1.5

@@ -170,6 +170,7 @@ def test_bad_cells_are_named(hd, x, se, named):
     ("flags", "named"),
     [
         ("--se se --sigma 1", "--sigma"),
+        ("--se 0.5", "--sigma 0.5"),
         ("--threshold 1", "--method soft or hard"),
         ("--method hard --threshold sure", "not valid"),
         ("--method soft --threshold=-1", "--threshold"),

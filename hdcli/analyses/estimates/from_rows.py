@@ -75,6 +75,8 @@ def estimates_in_rows(
 
 def _columns(rows: Rows, options: ShrinkOptions, signs: list[str]) -> tuple[str, str | None]:
     """The columns of estimates and of standard errors, by the options or else by names that leave no doubt."""
+    if as_number(options.se) is not None and options.se not in rows.columns:
+        raise InputError(f"--se names a column; for one standard error for all, pass --sigma {options.se}")
     estimate, se = (
         None if name is None else _as_named(rows, name) for name in (options.estimate, options.se)
     )

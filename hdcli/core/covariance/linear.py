@@ -26,13 +26,19 @@ def toward_identity(x: Floats, *, oas: bool) -> LinearFit:
     """T = (tr S / p) I, with the intensity of Ledoit and Wolf (2004) or of OAS, as scikit-learn has them."""
     n, p = x.shape
     sample = decomposed(x, n, np.ones(p))
-    mean, square_sum = sample.values.sum() / p, (sample.values**2).sum()
-    noise = ((np.einsum("ij,ij->i", x, x) ** 2).mean() - square_sum) / n
-    intensity = oas_intensity(sample.values, p, n) if oas else _ratio(noise, square_sum - p * mean**2)
+    mean = sample.values.sum() / p
+    intensity = oas_intensity(sample.values, p, n) if oas else ledoit_wolf_intensity(sample.values, x)
     matrix = x.T @ x
     matrix *= (1 - intensity) / n
     matrix[np.diag_indices(p)] += intensity * mean
     return LinearFit(matrix, intensity, sample, blended(sample, intensity, mean))
+
+
+def ledoit_wolf_intensity(eigenvalues: Floats, x: Floats) -> float:
+    n, p = x.shape
+    square_sum = (eigenvalues**2).sum()
+    noise = ((np.einsum("ij,ij->i", x, x) ** 2).mean() - square_sum) / n
+    return _ratio(noise, square_sum - eigenvalues.sum() ** 2 / p)
 
 
 def oas_intensity(eigenvalues: Floats, p: int, n: int) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.covariance.analytical import FEWEST_DEGREES, analytical_eigenvalues
-from hdcli.core.covariance.linear import blended, oas_intensity, toward_identity
+from hdcli.core.covariance.linear import blended, ledoit_wolf_intensity, oas_intensity, toward_identity
 from hdcli.core.covariance.spectral import Spectral, decomposed
 from hdcli.core.workers import Workers
 
@@ -22,7 +22,7 @@ _NOISE_MULTIPLE = 8
 class NonlinearFit:
     sample: Spectral  # with divisor n - 1
     shrunk: Spectral
-    intensity: float | None = None  # of OAS, where that had to stand in
+    intensity: float | None = None  # of linear shrinkage, where that had to stand in
 
 
 def nonlinear_shrinkage(x: Floats, scale: Floats, workers: Workers, *, safeguard: bool) -> NonlinearFit:
@@ -31,7 +31,10 @@ def nonlinear_shrinkage(x: Floats, scale: Floats, workers: Workers, *, safeguard
     sample = decomposed(x, n, scale)
     rank = len(sample.values)
     if n < FEWEST_DEGREES or rank < _FULL_ENOUGH * min(n, p) - 1:
-        intensity = oas_intensity(sample.values, p, n)
+        # Ledoit and Wolf's intensity is too low for very few rows, and that of OAS for heavy tails.
+        intensity = max(
+            oas_intensity(sample.values, p, n), ledoit_wolf_intensity(sample.values * n / len(x), x)
+        )
         return NonlinearFit(sample, blended(sample, intensity, sample.values.sum() / p), intensity)
     # A repeated row takes a degree of freedom, and a repeated column a dimension.
     degrees, dimension = (rank, p) if p > n else (n, rank)

@@ -16,7 +16,7 @@ def summarise(result: Result) -> Summary:
     scalars = result.scalars
     p, method = scalars["n_features"], _METHODS[scalars["method"]]
     if scalars["method"] == "nonlinear" and scalars["shrinkage"] is not None:
-        method = "OAS, in place of nonlinear shrinkage"
+        method = "linear shrinkage, in place of nonlinear"
     items = {
         "Method": method + (f", {scalars['target']} target" if scalars["target"] else ""),
         "Matrix": f"{scalars['matrix']}, {p:,} x {p:,}, divisor {scalars['divisor']}",
