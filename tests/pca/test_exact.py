@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from hdcli.analyses.pca import pca
 from hdcli.core.blocks import ArraySource
 from hdcli.core.pca import iterative
+from hdcli.core.pca.kernels import there_and_back
 from hdcli.core.pca.spectrum import leading_spectrum
 from hdcli.core.workers import Workers
 from hdcli.options.pca import PcaOptions
@@ -104,6 +105,13 @@ def test_iteration_separates_close_values_in_noise(monkeypatch, widest_gram, tol
     monkeypatch.setattr(iterative, "_WIDEST_GRAM", widest_gram)
     values = np.random.default_rng(0).normal(size=(1050, 1010))
     assert_equal_to_svd(fitted(values, components=12), values - values.mean(axis=0), 12, tolerance)
+
+
+@pytest.mark.parametrize("n_rows", [3, 8, 21])
+def test_the_compiled_pass_is_the_two_products(n_rows):
+    rng = np.random.default_rng(0)
+    block, vectors = (rng.standard_normal((rows, 37), np.float32) for rows in (n_rows, 6))
+    assert_allclose(there_and_back(block, vectors), vectors @ block.T @ block, atol=1e-4)
 
 
 @pytest.mark.parametrize("values", [[5.0] * 20 + [1.0] * 10, [3.0, 2.0, 1.0]], ids=["repeated", "rank 3"])

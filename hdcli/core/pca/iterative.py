@@ -7,7 +7,7 @@ import numpy as np
 from hdcli.core.arrays import Floats, random_stream
 from hdcli.core.blocks import BLOCK_CELLS, Source
 from hdcli.core.pca.lanczos import RESOLVED_RATIO, Operator, eigenpairs
-from hdcli.core.pca.passes import free_memory, gram, held, summed
+from hdcli.core.pca.passes import free_memory, gram, single_precision_copy, summed
 from hdcli.core.workers import Advance, Workers
 
 # Of |T'Tv - lambda v| / lambda. An eigenvalue's own error is about the square of this.
@@ -58,12 +58,25 @@ class _Products:
         return width > _WIDEST_GRAM and self._tall.in_memory and room
 
     def by_pass(self, vectors: Floats) -> Floats:
-        return self._pass(self._tall, vectors) / self._total
+        self._advance(1)
+        return summed(_there_and_back, self._tall, self._workers, vectors) / self._total
 
     def in_single_precision(self) -> Operator:
         """Passes are limited by memory traffic, which this halves."""
-        copy = held(self._tall, np.float32, self._total**-0.5, self._workers)
-        return lambda vectors: self._pass(copy, vectors.astype(np.float32)).astype(float)
+        from hdcli.core.pca.kernels import there_and_back
+
+        copy = single_precision_copy(self._tall, self._total**-0.5, self._workers)
+
+        def multiply(vectors: Floats) -> Floats:
+            self._advance(1)
+            count = vectors.shape[1]
+            rows = np.zeros((count + count % 2, len(vectors)), np.float32)
+            rows[:count] = vectors.T
+            return summed(there_and_back, copy, self._workers, rows, cells=4 * BLOCK_CELLS)[:count].T.astype(
+                float
+            )
+
+        return multiply
 
     def by_cheapest_route(self) -> Operator:
         """Passes, until they have cost half as much as the Gram matrix; from then on, that matrix."""
@@ -81,11 +94,6 @@ class _Products:
         explicit /= self._total
         while True:
             yield explicit.__matmul__
-
-    def _pass(self, tall: Source, vectors: Floats) -> Floats:
-        self._advance(1)
-        cells = BLOCK_CELLS * (4 if vectors.dtype == np.float32 else 1)
-        return summed(_there_and_back, tall, self._workers, vectors, cells=cells)
 
 
 def _there_and_back(block: Floats, vectors: Floats) -> Floats:

@@ -88,8 +88,8 @@ def free_memory(source: Source, workers: Workers) -> int:
     return workers.spare_memory - (8 * source.shape[0] * source.shape[1] if source.in_memory else 0)
 
 
-def held(tall: Source, kind: type[np.floating[Any]], factor: float, workers: Workers) -> Source:
+def single_precision_copy(tall: Source, factor: float, workers: Workers) -> Source:
     """A view's cells times a factor, computed once for many passes."""
-    values = np.empty(tall.shape, kind)
+    values = np.empty(tall.shape, np.float32)
     list(workers.map(lambda rows: np.multiply(tall.read(rows), factor, out=values[rows]), row_blocks(tall)))
     return ArraySource(values)

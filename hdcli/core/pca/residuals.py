@@ -43,7 +43,7 @@ def line_variances(
 
     def block_squares(rows: slice) -> Floats:
         block = tall.read(rows)
-        projected = block @ vectors
+        projected = block @ vectors if spectrum.projections is None else spectrum.projections[rows, :rank]
         squares = np.matmul(projected, vectors.T, out=np.empty_like(block))
         squares -= block
         squares *= squares

@@ -38,6 +38,7 @@ class Spectrum:
     vectors: Floats  # their singular vectors on the shorter side
     total: float  # the sum of all squared cells
     complete: bool  # whether `squares` are all that there are, or only the leading ones
+    projections: Floats | None = None  # of the longer side's lines onto `vectors`, if already computed
 
     @staticmethod
     def unknown(source: Source, centred: bool, offset: float = 0.0) -> "Spectrum":
@@ -83,7 +84,8 @@ class Spectrum:
         """The first `count`, or as many as there are. Each loading's largest entry is positive."""
         squares, short = self.squares[:count], self.vectors[:, :count].copy()
         workers.require(8 * len(squares) * sum(self.source.shape), f"Holding {len(squares):,} components")
-        long = product(upright(self.source), short, workers)
+        known = self.projections
+        long = product(upright(self.source), short, workers) if known is None else known[:, :count].copy()
         values = np.sqrt(squares)
         if len(squares) and squares[-1] < RESOLVED_RATIO * squares[0]:
             # Rounding leaves a trace of the large components in the small ones; this removes it.
@@ -162,7 +164,8 @@ def leading_spectrum(
     floor = _rounding_floor(tall, total, offset)
     vectors = iterative.leading_vectors(tall, count, total, floor, workers, seed, tolerance)
     # The values come from T itself, not from its square.
-    _, values, rotation = np.linalg.svd(_triangle(product(tall, vectors, workers)))
+    projections = product(tall, vectors, workers)
+    _, values, rotation = np.linalg.svd(_triangle(projections))
     rank = np.count_nonzero(values**2 > floor)
     return Spectrum(
         source=source,
@@ -172,6 +175,7 @@ def leading_spectrum(
         vectors=vectors @ rotation[:rank].T,
         total=total,
         complete=bool(rank < count),
+        projections=projections @ rotation[:rank].T,
     )
 
 
