@@ -122,3 +122,8 @@ def test_no_two_groups_share_a_colour():
     (legend,) = draw(plotted("heatmap", frame, color="site")).legends
     colours = [patch.get_facecolor() for patch in legend.get_patches()]
     assert len(set(colours)) == len(colours) == 9 and legend.get_texts()[-1].get_text() == "4 more"
+
+
+def test_one_sample_is_not_centred_away():
+    result = plotted("heatmap", np.array([[1.0, 5.0, 2.0]]), feature_order="file")
+    assert result.details.picture.image.tolist() == [[1, 5, 2]]

@@ -12,6 +12,7 @@ from hdcli.analyses.groups import Groups
 from hdcli.analyses.mmd_design import Comparison, comparisons, load_groups, pairs_of
 from hdcli.analyses.mmd_notices import design_notices, outcome_notices
 from hdcli.analyses.result import Result
+from hdcli.analyses.sample_tables import samples_beside
 from hdcli.core.adjust import adjust
 from hdcli.core.arrays import Floats
 from hdcli.core.mmd.kernels import Kernel
@@ -206,10 +207,8 @@ def _witness_table(details: MmdDetails, workers: Workers) -> Table:
         )
     own = _by_pair(details.comparisons, parts)
     matrix = details.matrix.take_rows(np.concatenate(rows))
-    # A label may bear the name of a column of this table. Only the groups' own column says nothing more.
-    labels = {
-        f"{name} (input)" if name in own.names else name: cells
-        for name, cells in matrix.labels.items()
-        if name != "group" or not np.array_equal(cells, own["group"])
-    }
-    return Table((*replace(matrix, labels=labels).sample_table().parts, *own.parts))
+    if np.array_equal(matrix.labels.get("group", []), own["group"]):  # it would say nothing more
+        matrix = replace(
+            matrix, labels={name: cells for name, cells in matrix.labels.items() if name != "group"}
+        )
+    return Table((*samples_beside(matrix, own.names).parts, *own.parts))

@@ -10,6 +10,7 @@ import numpy as np
 from hdcli.analyses.loading import Dataset
 from hdcli.analyses.pca_methods import component_names, encoded
 from hdcli.analyses.result import Result
+from hdcli.analyses.sample_tables import samples_beside
 from hdcli.analyses.saved_models import fitted_model, read_new_samples
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import ALL, ArraySource, Source, long_side_blocks, row_blocks
@@ -59,7 +60,8 @@ class Projection:
 
     def tables(self, options: PcaOptions | ApplyOptions) -> dict[str, Table | Callable[[], Table]]:
         """A matrix that an option asks for comes first, as the main table."""
-        front, tables = self.matrix.sample_table(), {}
+        names, tables = component_names(self.scores.shape[1]), {}
+        front = samples_beside(self.matrix, [*names, "t2", "residual_distance"])
         for name, wanted in (("completed", options.complete), ("reconstruction", options.reconstruct)):
             if wanted:
                 rebuilt = Rebuilt(
@@ -68,7 +70,7 @@ class Projection:
                 tables[name] = front.with_block(self.matrix.features, rebuilt)
         return {
             **tables,
-            "scores": front.with_block(component_names(self.scores.shape[1]), self.written_scores),
+            "scores": front.with_block(names, self.written_scores),
             "distances": lambda: front.with_columns(
                 {"t2": self.t2, "residual_distance": self.residual_distance}
             ),
@@ -82,9 +84,9 @@ def empty_rows(matrix: Matrix, workers: Workers) -> tuple[str, ...]:
     for (rows, _), part in zip(blocks, parts, strict=True):
         empty[rows] &= part
     ids = matrix.ids[empty]
-    return (f"{counted(len(ids), 'sample')} with no value, placed at the centre: {listed(ids)}",) * bool(
-        len(ids)
-    )
+    if not len(ids):
+        return ()
+    return (f"{counted(len(ids), 'sample')} with no value, placed at the centre: {listed(ids)}",)
 
 
 def saved(dataset: Dataset, projection: Projection) -> bytes:

@@ -116,7 +116,6 @@ def _fewest_holding(share: float, count: int, most: int, at: Callable[[int], Ppc
 
 def _as_fit(prepared: Matrix, fitted: PpcaFit, scores: Source, by_rank: Likelihoods) -> Fit:
     n, count = scores.shape
-    noiseless = fitted.log_likelihood == np.inf
     by_rank = replace(
         by_rank, noise_variance=np.where(by_rank.log_likelihood < np.inf, by_rank.noise_variance, 0.0)
     )
@@ -131,11 +130,11 @@ def _as_fit(prepared: Matrix, fitted: PpcaFit, scores: Source, by_rank: Likeliho
         }
     )
     row = int(np.searchsorted(by_rank.ranks, count))
-    notices = [
-        "The components leave no noise, so the likelihood has no finite maximum" * bool(noiseless),
-        f"EM had not converged after {fitted.steps:,} steps; a smaller -k converges sooner"
-        * (not fitted.converged),
-    ]
+    notices = []
+    if fitted.log_likelihood == np.inf:
+        notices.append("The components leave no noise, so the likelihood has no finite maximum")
+    if not fitted.converged:
+        notices.append(f"EM had not converged after {fitted.steps:,} steps; a smaller -k converges sooner")
     return Fit(
         projector=fitted.model,
         scores=scores,
@@ -151,5 +150,5 @@ def _as_fit(prepared: Matrix, fitted: PpcaFit, scores: Source, by_rank: Likeliho
             ),
             "bic": bic,
         },
-        notices=tuple(filter(None, notices)),
+        notices=tuple(notices),
     )

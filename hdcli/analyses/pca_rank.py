@@ -14,6 +14,7 @@ from hdcli.errors import InputError, counted
 from hdcli.options.pca import PcaOptions
 
 DEFAULT_COUNT = 10
+_BIC_IS_WEAK = "With more features than samples BIC misses clear components; prefer plain -k auto"
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +67,8 @@ def _by_rule(spectrum: Spectrum, preparation: Preparation, options: PcaOptions, 
     if options.rank_rule == "bic":
         most = min(spectrum.freedom) // 2
         n, p = spectrum.source.shape
-        weak = ("With more features than samples BIC misses clear components; prefer plain -k auto",) * (
-            p > n
-        )
-        return Choice(rank.likelihoods(spectrum, most).best(most), spectrum, "least BIC", notices=weak)
+        notices = (_BIC_IS_WEAK,) if p > n else ()
+        return Choice(rank.likelihoods(spectrum, most).best(most), spectrum, "least BIC", notices=notices)
     if options.rank_rule:
         return _above_noise(spectrum, preparation, options.seed, workers)
     return Choice(options.count or DEFAULT_COUNT, spectrum)
@@ -85,10 +84,9 @@ def _above_noise(spectrum: Spectrum, preparation: Preparation, seed: int, worker
         test = None if spectrum.complete and len(spectrum.squares) == test.rank else test
     if test is None:
         return Choice(len(spectrum.squares), spectrum, "the rank of the data, which has no noise")
-    capped = (
-        f"-k auto stopped at {test.rank}, half of the spectrum; more components may be real",
-    ) * test.capped
-    return Choice(test.rank, spectrum, "above the noise, once that is made equal", test, notices=capped)
+    capped = f"-k auto stopped at {test.rank}, half of the spectrum; more components may be real"
+    notices = (capped,) if test.capped else ()
+    return Choice(test.rank, spectrum, "above the noise, once that is made equal", test, notices=notices)
 
 
 def _within_rank(choice: Choice, most: int, options: PcaOptions) -> Choice:

@@ -64,7 +64,8 @@ def plot(kind: Kind, data: Data, options: PlotOptions, reading: MatrixOptions, w
     dataset = settle(as_read, reading, workers, gaps=Gaps(keep=True, fill=True))
     if not dataset.moments.count.any():
         raise InputError(f"{as_read.name} has no value to draw: every cell is missing")
-    center = options.scale or (is_heatmap if options.center is None else options.center)
+    by_default = is_heatmap and dataset.matrix.shape[0] > 1  # centring would leave nothing of one sample
+    center = options.scale or (by_default if options.center is None else options.center)
     matrix, gapless = _prepared(dataset, dataset.recipe(center=center, scale=options.scale), workers)
     groups = None if options.color is None else levels(matrix, options.color)
     sample_order = options.order or ("group" if groups else "cluster")

@@ -92,3 +92,9 @@ def test_a_long_name_keeps_both_ends():
 def test_a_feature_of_the_fit_is_marked_as_such_when_it_colours_the_scores():
     figure = draw(fitted(np.random.default_rng(0).normal(size=(9, 4))), "2")
     assert "2 (one of the features)" in [axes.get_ylabel() for axes in figure.axes]
+
+
+def test_a_label_named_like_a_component_gives_way(hd):
+    write_matrix("in.csv", np.random.default_rng(0).normal(size=(6, 4)), PC1=np.linspace(0.5, 3, 6))
+    table = hd("pca", "in.csv", "-k", 2, "--label", "PC1").table()
+    assert list(table) == ["id", "PC1 (input)", "PC1", "PC2"]
