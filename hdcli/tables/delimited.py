@@ -188,7 +188,7 @@ def _refuse_swallowed_rows(batch: TextBatch) -> None:
     tokens, separator = batch.tokens, batch.dialect.separator
     line_feeds = np.flatnonzero(tokens.codes == LINE_FEED)
     n_lines = np.diff(np.searchsorted(line_feeds, tokens.record_ends), prepend=-1)
-    for row in np.flatnonzero(n_lines[batch.rows] > 1):
+    for row in np.flatnonzero(n_lines[batch.rows] > 1).tolist():
         record = batch.rows[row]
         text = tokens.data[tokens.record_start(record) : tokens.record_ends[record]].decode()
         kinds = {

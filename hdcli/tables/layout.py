@@ -226,7 +226,7 @@ def _is_axis(values: Floats, rows: list[Line]) -> bool:
     """Wavelengths, years or a count: in order, and far from the data or too regular to be so by chance."""
     if not rows or not _is_monotone(values):
         return False
-    years = ((values >= 1900) & (values <= 2100)).all()
+    years = bool(((values >= 1900) & (values <= 2100)).all())
     regular = len(values) >= 8 or ((len(values) >= 4 or years) and np.ptp(np.diff(values)) == 0)
     return _is_far(values, rows) or (regular and not all(_is_monotone(_values([row])) for row in rows[:5]))
 

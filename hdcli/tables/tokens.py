@@ -84,7 +84,7 @@ def tokenise(data: bytes, separator: str) -> Tokens:
     """`data` ends with a line feed."""
     codes = np.frombuffer(data, np.uint8)
     delimits = codes == LINE_FEED
-    n_lines = np.count_nonzero(delimits)
+    n_lines = int(np.count_nonzero(delimits))
     for code in (SPACE, TAB, RETURN) if separator == " " else (ord(separator),):
         delimits |= codes == code
     ends: Ints = np.flatnonzero(delimits)
@@ -103,7 +103,7 @@ def tokenise(data: bytes, separator: str) -> Tokens:
         starts, ends, bounds = starts[cells], ends[cells], np.searchsorted(cells, bounds)
     elif b"\r" in data:
         ends[last_cells] = _before_returns(codes, record_ends)
-    return Tokens(data, separator, starts, ends, bounds, record_ends, int(n_lines))
+    return Tokens(data, separator, starts, ends, bounds, record_ends, n_lines)
 
 
 def lines(data: bytes) -> arrow.Array:
