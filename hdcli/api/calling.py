@@ -80,7 +80,7 @@ def _as_data(data: Any) -> Any:
 def _is_column(value: Any, repeatable: bool) -> bool:
     """Values in place of a column's name. For a repeatable option, a sequence of texts holds names."""
     if repeatable:
-        return isinstance(value, pd.Series)
+        return isinstance(value, pd.Series | pd.DataFrame) or np.ndim(value) > 1
     return pd.api.types.is_list_like(value)
 
 

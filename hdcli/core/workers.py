@@ -78,8 +78,8 @@ class Workers:
         """Refuse, before allocating it, memory that the budget cannot give."""
         if n_bytes > self.spare_memory:
             raise InputError(
-                f"{purpose} needs {byte_size(n_bytes)}, which does not fit in the memory budget of "
-                f"{byte_size(self.memory)}; raise --memory or select less"
+                f"{purpose} needs {byte_size(n_bytes)}, but the memory budget of {byte_size(self.memory)} leaves "
+                f"{byte_size(self.spare_memory)} for data; raise --memory or select less"
             )
 
     def _tracked(self, results: Iterator[R], pieces: Iterable[Any], label: str | None) -> Iterator[R]:

@@ -109,7 +109,13 @@ def _checked(option_field: Field[Any], value: Any) -> Any:
     if declaration(option_field).file == "input" and hasattr(value, "iloc"):
         return value  # a pandas frame in place of a file
     if kind is str:
-        return fspath(value) if isinstance(value, PathLike) else str(value)
+        return (
+            fspath(value)
+            if isinstance(value, PathLike)
+            else str(value).lower()
+            if isinstance(value, bool)
+            else str(value)
+        )
     if kind is bool:
         if value not in (True, False):
             raise InputError(f"{name} must be True or False, not {quoted(value)}")

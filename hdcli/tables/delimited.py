@@ -18,7 +18,7 @@ from hdcli.tables.grid import Batch, Grid, sample_rows
 from hdcli.tables.layout import preamble_end, settle_layout
 from hdcli.tables.scratch import Shelf
 from hdcli.tables.streams import Chunk, count
-from hdcli.tables.tokens import LINE_FEED, QUOTE, SPACE, Tokens, lines, tokenise
+from hdcli.tables.tokens import LINE_FEED, QUOTE, SPACE, Tokens, tokenise
 
 _HEAD_LINES = 6
 
@@ -92,9 +92,6 @@ def _parse_into(values: Floats, spaced_cells: arrow.Array) -> bool:
 class TextGrid(Grid):
     dialect: _Dialect
     shelf: Shelf
-
-    def verbatim(self, piece: Chunk, separator: str) -> arrow.Array | None:
-        return lines(piece.data) if separator == self.separator and self.spelling.decimal == "." else None
 
     def kept(self, piece: Chunk) -> Callable[[], Chunk]:
         return self.shelf.keep(piece, len(piece.data))

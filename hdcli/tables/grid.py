@@ -62,10 +62,6 @@ class Grid:
         """A piece's rows. One with fewer than `needed_width` cells is an error."""
         raise NotImplementedError
 
-    def verbatim(self, piece: Any, separator: str) -> Array | None:
-        """A plain piece's lines, if they can stand as they are in a file with this separator."""
-        return None
-
     def kept(self, piece: Any) -> Callable[[], Any]:
         """A way to get the piece again after the input is closed, without holding much memory."""
         return lambda: piece

@@ -83,10 +83,11 @@ class Matrix:
         lacking = [name for name in wanted if name not in position]
         if lacking:
             others = sorted(position.keys() - set(wanted))
+            transposed = "; see --transpose" if set(lacking) & set(self.ids) else ""
             instead = f", and has {listed(others)} instead" if others else ""
             raise InputError(
                 f"{self.name} lacks {counted(len(lacking), 'feature')} of {owner}: {listed(lacking)}{instead}; "
-                "features are matched by name"
+                f"features are matched by name{transposed}"
             )
         ambiguous = {*names.repeated(self.features), *names.repeated(wanted)} & set(wanted)
         if ambiguous:

@@ -202,6 +202,7 @@ def refusal(
         and np.isnan(cell.numbers(np.arange(len(grid.columns)))[0]).all()
     ):
         return InputError(
-            f"{place}: {quoted(text)} is not a number; if the line is part of the header, pass --header-rows 2"
+            f"{place}: {quoted(text)} is not a number; if the line is part of the header, pass "
+            f"--header-rows 2, and if it means missing, --na {quoted(text)}"
         )
     return grid.spelling.not_a_number(place, text, excludable)

@@ -106,14 +106,6 @@ def tokenise(data: bytes, separator: str) -> Tokens:
     return Tokens(data, separator, starts, ends, bounds, record_ends, n_lines)
 
 
-def lines(data: bytes) -> arrow.Array:
-    """The lines without their ends."""
-    codes = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(codes == LINE_FEED)
-    starts = np.append(0, ends[:-1] + 1)
-    return arrow.gather(data, starts, _before_returns(codes, ends) if b"\r" in data else ends)
-
-
 def _before_returns(codes: NDArray[np.uint8], ends: Ints) -> Ints:
     while (returns := codes.take(ends - 1) == RETURN).any():
         ends = ends - returns

@@ -17,6 +17,8 @@ from hdcli.tables.cells import Spelling
 from hdcli.tables.rows import Rows, output_texts
 from hdcli.tables.table import Block, Column, Patched, Table
 
+# What the Parquet writer holds for each column of each row group, until the file is closed.
+_CHUNK_BYTES = 1000
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 
 
@@ -102,6 +104,10 @@ def write_parquet(table: Table, file: IO[bytes], workers: Workers) -> None:
         )
     group_rows = (
         table.n_rows if table.input_rows else min(2**18, workers.spare_memory // (64 * len(table.names)))
+    )
+    n_groups = math.ceil(table.n_rows / max(1, group_rows))
+    workers.require(
+        _CHUNK_BYTES * n_groups * len(table.names), "Writing this many columns as Parquet rather than text"
     )
     groups = (to_arrow(table, rows) for rows in spans(table.n_rows, group_rows) or [ALL])
     first = next(groups)

@@ -81,7 +81,7 @@ def test_a_matrix_travels_once_or_not_at_all(hd, cluster, data, tmp_path):
         return hd("pca", *arguments, "--cluster", address, "--json").record["cluster"]["shared_bytes"]
 
     assert matrix_bytes < sent(data / "wide.csv") < 1.3 * matrix_bytes
-    assert sent(data / "tall.npy") < 100_000
+    assert sent(data / "tall.npy") < 0.3 * (data / "tall.npy").stat().st_size
     (tmp_path / "scratch").mkdir()
     assert sent(data / "wide.csv", "--scratch", "scratch") < 0.3 * matrix_bytes
     assert os.listdir("scratch") == []
