@@ -9,6 +9,7 @@ from hdcli.analyses.lasso_inputs import Covariate, covariate_values
 from hdcli.analyses.lasso_target import Target, values_of
 from hdcli.analyses.loading import Dataset
 from hdcli.analyses.result import Result
+from hdcli.analyses.sample_tables import samples_with
 from hdcli.analyses.saved_models import fitted_model, read_new_samples
 from hdcli.core.lasso.families import FAMILIES
 from hdcli.core.lasso.problem import Models
@@ -111,7 +112,7 @@ def apply_model(model: Model, data: Data, reading: MatrixOptions, workers: Worke
     return Result(
         command="apply",
         input=new.dataset.input,
-        tables={"predictions": matrix.sample_table().with_columns(target.prediction_columns(eta))},
+        tables={"predictions": samples_with(matrix, target.prediction_columns(eta))},
         scalars=scalars,
         notices=tuple(notices),
     )

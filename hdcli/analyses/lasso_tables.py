@@ -6,6 +6,7 @@ import numpy as np
 
 from hdcli.analyses.lasso_model import Predictor
 from hdcli.analyses.lasso_target import Target
+from hdcli.analyses.sample_tables import samples_with
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.lasso.fitting import Plan, Regression
 from hdcli.core.lasso.problem import Models
@@ -78,7 +79,7 @@ def path(matrix: Matrix, predictor: Predictor, regression: Regression, plan: Pla
 def predictions(
     matrix: Matrix, target: Target, eta: Floats, regression: Regression, plan: Plan, options: LassoOptions
 ) -> Table:
-    table = matrix.sample_table().with_columns(target.prediction_columns(eta))
+    table = samples_with(matrix, target.prediction_columns(eta))
     if plan.folds and not options.fold_column:
         of_row = plan.folds.of_row
         numbers = Patched(of_row + (not plan.folds.forward), np.flatnonzero(of_row < plan.folds.forward))

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from hdcli.core.arrays import Bools, Floats, Texts
+from hdcli.core.blocks import spans
 from hdcli.errors import InputError, quoted
 from hdcli.tables import arrow
 
@@ -72,8 +73,13 @@ class Spelling:
         codes = as_numbers(self.na)
         return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
+    def _parse_texts(self, cells: Texts) -> tuple[Floats, Bools]:
+        """In pieces, as parsing takes many times the cells' memory."""
+        parts = [self.parse(arrow.strings(cells[rows])) for rows in spans(max(1, len(cells)), 2**14)]
+        return np.concatenate([values for values, _ in parts]), np.concatenate([words for _, words in parts])
+
     def is_missing(self, cells: Texts) -> Bools:
-        values, words = self.parse(arrow.strings(cells))
+        values, words = self._parse_texts(cells)
         return np.isnan(values) & ~words
 
     def holds_numbers(self, cells: Texts) -> bool:
@@ -93,7 +99,7 @@ class Spelling:
 
     def numbers(self, cells: Texts, place: Callable[[int], str]) -> Floats:
         """Finite numbers or NaN; anything else is an error at `place(row)`."""
-        values, words = self.parse(arrow.strings(cells))
+        values, words = self._parse_texts(cells)
         refused = words | np.isinf(values)
         if refused.any():
             row = int(refused.argmax())
