@@ -5,6 +5,7 @@ import numpy as np
 from hdcli.analyses.result import Result
 from hdcli.errors import InputError
 from hdcli.report.figure import MUTED, PALETTE
+from hdcli.report.figures.marks import plain_log_labels
 
 if TYPE_CHECKING:
     from matplotlib.axis import Axis
@@ -42,16 +43,15 @@ def draw(result: Result, figure: "Figure", color: str | None) -> None:
     )
     against.legend(loc="upper left")
     for axis in (by_rank.yaxis, against.xaxis, against.yaxis):
-        _plain_log_labels(axis)
+        _label_log_axis(axis)
 
 
-def _plain_log_labels(axis: "Axis") -> None:
-    """The usual ones need mathtext. A range of less than a decade gets evenly spaced ticks."""
+def _label_log_axis(axis: "Axis") -> None:
+    """A range of less than a decade gets evenly spaced ticks."""
     from matplotlib.ticker import MaxNLocator, NullLocator
 
     low, high = axis.get_view_interval()
     if high < 10 * low:
         axis.set_major_locator(MaxNLocator(5))
         axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter("")
+    plain_log_labels(axis)

@@ -9,7 +9,7 @@ from hdcli.analyses.result import Result
 from hdcli.core.arrays import Floats, Ints
 from hdcli.errors import InputError
 from hdcli.report.figure import MUTED, PALETTE
-from hdcli.report.figures.marks import shortened
+from hdcli.report.figures.marks import plain_log_labels, shortened
 from hdcli.report.summaries.lasso_model import error_name
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def _curve(axes: "Axes", details: LassoDetails, shown: Ints, family: str) -> Non
 
 def _setting_axis(axes: "Axes", details: LassoDetails) -> None:
     """Models grow from left to right."""
-    from matplotlib.ticker import MaxNLocator, NullFormatter
+    from matplotlib.ticker import MaxNLocator
 
     regression = details.regression
     settings = regression.settings
@@ -111,8 +111,7 @@ def _setting_axis(axes: "Axes", details: LassoDetails) -> None:
         return
     if settings.min() > 0 and settings.max() > 10 * settings.min():
         axes.set_xscale("log")
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter(NullFormatter())
+        plain_log_labels(axes.xaxis)
     axes.invert_xaxis()
     gamma = "" if regression.gammas is None else f", at γ = {regression.gammas[regression.chosen]:g}"  # noqa: RUF001
     axes.set_xlabel(f"Penalty λ{gamma}")

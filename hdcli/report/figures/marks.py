@@ -12,6 +12,7 @@ from hdcli.tables.cells import Spelling
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 # Colours and markers cycle together, so groups also stay apart in grey.
 MARKERS = ("o", "^", "s", "D", "v", "P", "X")
@@ -159,3 +160,9 @@ def group_legend(axes: "Axes", colours: Colouring, *, lines: bool = False) -> No
         handletextpad=0.4,
         handlelength=1.2,
     )
+
+
+def plain_log_labels(axis: "Axis") -> None:
+    """A log axis's usual labels need mathtext, which is off so that users' text stays text."""
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")

@@ -8,7 +8,7 @@ from hdcli.core.arrays import Floats
 from hdcli.core.pca.equalise import NoiseTest
 from hdcli.errors import InputError
 from hdcli.report.figure import MUTED, PALETTE
-from hdcli.report.figures.marks import Colouring, colouring, scatter, shortened
+from hdcli.report.figures.marks import Colouring, colouring, plain_log_labels, scatter, shortened
 from hdcli.tables import names
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def _equalised(axes: "Axes", test: NoiseTest) -> None:
 
 
 def _falling(axes: "Axes", values: Floats, n_filled: int, labels: tuple[str, str | None]) -> None:
-    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+    from matplotlib.ticker import LogLocator, MaxNLocator
 
     ranks, size = np.arange(1, len(values) + 1), 4.5 if len(values) <= 40 else 2
     axes.plot(ranks, values, color=MUTED, linewidth=0.8)
@@ -116,8 +116,7 @@ def _falling(axes: "Axes", values: Floats, n_filled: int, labels: tuple[str, str
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if len(values) and 0 < 30 * values.min() < values.max():
         axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(NullFormatter())
+        plain_log_labels(axes.yaxis)
         if values.max() < 300 * values.min():
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     else:
