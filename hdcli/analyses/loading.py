@@ -47,13 +47,18 @@ class Dataset:
 
 
 def load(
-    data: Data, reading: MatrixOptions, workers: Workers, *, gaps: Gaps, named: Sequence[str | None] = ()
+    data: Data,
+    reading: MatrixOptions,
+    workers: Workers,
+    *,
+    gaps: Gaps,
+    named: Sequence[str | None] = (),
+    indicators: bool = False,
 ) -> Dataset:
-    """Read and settle one input. `named` are the columns that options name: labels, never features."""
+    """Read and settle one input. `named` and `indicators` are as for `read_matrix`."""
     wanted = [name for name in named if name is not None]
-    return settle(
-        read_matrix(data, reading, workers, named=wanted), reading, workers, gaps=gaps, named=wanted
-    )
+    matrix = read_matrix(data, reading, workers, named=wanted, indicators=indicators)
+    return settle(matrix, reading, workers, gaps=gaps, named=wanted)
 
 
 def settle(

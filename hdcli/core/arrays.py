@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
 Texts = NDArray[np.object_]  # of str
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hdcli.core.arrays import Bools, Floats, Ints, Texts
+from hdcli.core.arrays import Bools, Bytes, Floats, Ints, Texts
 
 Array = Any  # a pyarrow array
 
@@ -76,9 +76,14 @@ def to_texts(array: Array) -> Texts:
     return np.array(array.to_pylist(), dtype=object)
 
 
-def string_bytes(array: Array) -> Any:
-    """The strings of an array without nulls, end to end, as a buffer."""
-    if not len(array):
-        return b""
-    offsets = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
-    return array.buffers()[2][offsets[0] : offsets[-1]]
+def ranges(array: Array) -> tuple[Bytes, Ints, Ints]:
+    """The bytes of a string array without nulls, never empty, and where each string starts and ends."""
+    _, offset_buffer, data = array.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(array) + 1, 4 * array.offset)
+    return np.frombuffer(data if data and data.size else b" ", np.uint8), offsets[:-1], offsets[1:]
+
+
+def string_bytes(array: Array) -> memoryview:
+    """The strings of an array without nulls, end to end."""
+    data, starts, ends = ranges(array)
+    return data.data[starts[0] : ends[-1]] if len(array) else memoryview(b"")

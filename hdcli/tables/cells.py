@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from hdcli.core.arrays import Bools, Floats, Texts
+from hdcli.core.arrays import Bools, Bytes, Floats, Ints, Texts
 from hdcli.core.blocks import spans
 from hdcli.errors import InputError, quoted
 from hdcli.tables import arrow
@@ -50,17 +51,45 @@ class Spelling:
     na: tuple[str, ...] = ()
     not_na: tuple[str, ...] = ()
 
-    def parse(self, cells: arrow.Array) -> tuple[Floats, Bools]:
-        """The cells' values, NaN unless they are numbers, and where they are words."""
+    def parse(self, cells: arrow.Array, truths: bool = False) -> tuple[Floats, Bools]:
+        """The cells' values, NaN unless they are numbers, and where they are words.
+
+        With `truths`, true is 1 and false is 0.
+        """
+        values, word_positions = self.parse_ranges(*arrow.ranges(cells), truths)
+        words = np.zeros(len(values), dtype=bool)
+        words[word_positions] = True
+        return values, words
+
+    def parse_ranges(self, text: Bytes, starts: Ints, ends: Ints, truths: bool) -> tuple[Floats, Ints]:
+        """As `parse`, for ascending byte ranges, with the words' positions. All go to Arrow as one column."""
+        # A plain number starts with a digit, sign or mark, and ends with a digit. NA and the like do not.
+        plain = text.take(ends - 1, mode="clip") - ord("0") <= 9
+        plain &= (text.take(starts, mode="clip") <= ord("9")) & (starts < ends)
+        swapped = text ^ (((text | 2) == ord(".")).view(np.uint8) << 1) if self.decimal == "," else text
+        cells = arrow.spaced_strings(swapped, starts, ends, plain)
+        values: Floats = np.empty(len(starts))
+        if not _parse_into(values, cells):
+            for part in spans(len(values), 2048):
+                plain[part] &= _parse_into(values[part], cells[2 * part.start : 2 * part.stop])
+        others = np.flatnonzero(~plain)
+        if len(others):
+            values[others], words = self._parse_odd(arrow.gather(text, starts[others], ends[others]), truths)
+            others = others[words]
+        return self.without_codes(values), others
+
+    def _parse_odd(self, cells: arrow.Array, truths: bool) -> tuple[Floats, Bools]:
         coded = cells.dictionary_encode()  # what reaches here is mostly a few spellings, many times over
         distinct = pc.utf8_trim_whitespace(coded.dictionary)
         missing = self._spelled_missing(distinct)
         plain = pc.replace_substring(self.with_decimal_points(distinct), "\N{MINUS SIGN}", "-")
+        for word, digit in (("false", "0"), ("true", "1")) if truths else ():
+            plain = pc.replace_substring_regex(plain, f"(?i)^{word}$", digit)
         is_number = arrow.to_bools(pc.match_substring_regex(plain, f"^{NUMBER}$")) & ~missing
         values = np.full(len(distinct), np.nan)
         values[is_number] = arrow.to_floats(plain.filter(arrow.from_numpy(is_number)))
         codes = arrow.raw_values(coded.indices, np.int32)
-        return self.without_codes(values)[codes], (~is_number & ~missing)[codes]
+        return values[codes], (~is_number & ~missing)[codes]
 
     def with_decimal_points(self, cells: arrow.Array) -> arrow.Array:
         """Beside decimal commas a point groups thousands or is a mistake, so it must not parse."""
@@ -132,6 +161,14 @@ class Spelling:
 
     def _spelled_missing(self, cells: arrow.Array) -> Bools:
         return arrow.to_bools(pc.is_in(pc.utf8_lower(cells), value_set=self._missing_spellings))
+
+
+def _parse_into(values: Floats, spaced_cells: arrow.Array) -> bool:
+    try:
+        values[:] = arrow.raw_values(spaced_cells.cast(pa.float64()), np.float64)[::2]
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def as_numbers(texts: tuple[str, ...]) -> list[float]:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
-import pyarrow as pa
 
 from hdcli.core.arrays import Floats, Ints
-from hdcli.core.blocks import as_slice, spans
+from hdcli.core.blocks import as_slice
 from hdcli.errors import InputError, counted
 from hdcli.options.reading import TableOptions
 from hdcli.tables import arrow
@@ -43,26 +42,11 @@ class TextBatch:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def numbers(self, columns: Ints) -> tuple[Floats, Ints]:
-        """All wanted cells go to Arrow's float parser as one long column."""
-        tokens, spelling, index = self.tokens, self.dialect.spelling, as_slice(columns)
-        starts, ends = tokens.bare(self.starts[:, index].ravel(), self.ends[:, index].ravel())
-        codes = tokens.codes
-        # A plain number starts with a digit, sign or mark, and ends with a digit. NA and the like do not.
-        plain = (codes.take(ends - 1) - ord("0") <= 9) & (codes.take(starts) <= ord("9")) & (starts < ends)
-        if spelling.decimal == ",":
-            codes = codes ^ (((codes | 2) == ord(".")).view(np.uint8) << 1)  # swaps commas and points
-        cells = arrow.spaced_strings(codes, starts, ends, plain)
-        values: Floats = np.empty(len(starts))
-        if not _parse_into(values, cells):
-            for part in spans(len(values), 2048):
-                plain[part] &= _parse_into(values[part], cells[2 * part.start : 2 * part.stop])
-        values = spelling.without_codes(values)
-        others = np.flatnonzero(~plain)
-        if len(others):
-            values[others], words = spelling.parse(arrow.gather(tokens.data, starts[others], ends[others]))
-            others = others[words]
-        return values.reshape(len(self), len(columns)), others
+    def numbers(self, columns: Ints, truths: bool = False) -> tuple[Floats, Ints]:
+        index = as_slice(columns)
+        starts, ends = self.tokens.bare(self.starts[:, index].ravel(), self.ends[:, index].ravel())
+        values, words = self.dialect.spelling.parse_ranges(self.tokens.codes, starts, ends, truths)
+        return values.reshape(len(self), len(columns)), words
 
     def texts(self, column: int) -> arrow.Array:
         return self.tokens.strings(self.starts[:, column], self.ends[:, column])
@@ -78,14 +62,6 @@ class TextBatch:
 
     def place(self, row: int) -> str:
         return f"{self.dialect.name}, line {self.first_line + self.tokens.lines_before(self.rows[row])}"
-
-
-def _parse_into(values: Floats, spaced_cells: arrow.Array) -> bool:
-    try:
-        values[:] = arrow.raw_values(spaced_cells.cast(pa.float64()), np.float64)[::2]
-    except pa.ArrowInvalid:
-        return False
-    return True
 
 
 @dataclass(kw_only=True, eq=False)

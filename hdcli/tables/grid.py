@@ -1,7 +1,7 @@
 """A table as its file lays it out, before any column has a role. Every format is read through these."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,8 +23,11 @@ class Batch(Protocol):
 
     def __len__(self) -> int: ...
 
-    def numbers(self, columns: Ints) -> tuple[Floats, Ints]:
-        """The values, NaN unless a cell is a number, and the flat positions of the cells that are words."""
+    def numbers(self, columns: Ints, truths: bool = False) -> tuple[Floats, Ints]:
+        """The values, NaN unless a cell is a number, and the flat positions of the cells that are words.
+
+        With `truths`, true is 1 and false is 0.
+        """
 
     def texts(self, column: int) -> Array:
         """A column's cells as strings, without quotes or padding."""
@@ -78,6 +81,7 @@ class Census:
     values: Floats
     n_numbers: Ints
     n_words: Ints
+    truths: Ints  # the columns whose only words are true and false
 
     @staticmethod
     def of(grid: Grid, selected: Batch | None = None) -> "Census":
@@ -85,11 +89,18 @@ class Census:
         columns = np.arange(len(grid.columns))
         values, words = grid.sample.numbers(columns)
         counted, words = (values, words) if selected is None else selected.numbers(columns)
-        return Census(
-            values,
-            (~np.isnan(counted)).sum(axis=0),
-            np.bincount(words % len(columns), minlength=len(columns)),
-        )
+        n_words = np.bincount(words % len(columns), minlength=len(columns))
+        wordy = np.flatnonzero(n_words)
+        other_words = (grid.sample if selected is None else selected).numbers(wordy, truths=True)[1]
+        truths = np.delete(wordy, other_words % max(1, len(wordy)))
+        return Census(values, (~np.isnan(counted)).sum(axis=0), n_words, truths)
+
+    def with_numbers_in(self, columns: Ints) -> "Census":
+        """The words of these columns count as numbers."""
+        n_numbers, n_words = self.n_numbers.copy(), self.n_words.copy()
+        n_numbers[columns] += n_words[columns]
+        n_words[columns] = 0
+        return replace(self, n_numbers=n_numbers, n_words=n_words)
 
 
 def sample_rows(n_rows: int, width: int) -> Ints:

@@ -15,7 +15,7 @@ from hdcli.tables import arrow, doubts, names
 from hdcli.tables.formats import Data, open_grid
 from hdcli.tables.grid import Census, Grid
 from hdcli.tables.matrix import Matrix
-from hdcli.tables.roles import assign_roles, choose_id
+from hdcli.tables.roles import Indicators, assign_roles, choose_id
 from hdcli.tables.rows import with_decimal_points
 from hdcli.tables.sample_sheet import SampleSheet
 from hdcli.tables.scan import scan
@@ -31,11 +31,12 @@ def read_matrix(
     named: Sequence[str] = (),
     optional: Sequence[str] = (),
     features: tuple[Texts, str] | None = None,
+    indicators: bool = False,
 ) -> Matrix:
     """Missing cells are NaN, and doubts are left to the caller.
 
     `named` columns become labels, and so do the `optional` ones that exist. `features` gives the names
-    to keep, in their order, and who asks for them.
+    to keep, in their order, and who asks for them. With `indicators` every true/false column is a feature.
     """
     named = [*named, *options.label]
     sheet = None if options.samples is None else SampleSheet.read(options.samples, workers)
@@ -43,7 +44,8 @@ def read_matrix(
     with open_grid(data, options, workers) as grid:
         on_sheet = [each for each in conditions if sheet and names.find(grid.columns, each.column) is None]
         in_file = [each for each in conditions if each not in on_sheet]
-        matrix = _as_laid_out(grid, options, [*named, *optional], in_file, workers)
+        wanted = features[0] if features else indicators
+        matrix = _as_laid_out(grid, options, [*named, *optional], wanted, in_file, workers)
     transpose = options.transpose
     if transpose is None and sheet:
         transpose = sheet.says_transposed(matrix)
@@ -70,12 +72,19 @@ def read_matrix(
 
 
 def _as_laid_out(
-    grid: Grid, options: MatrixOptions, named: Sequence[str], conditions: list[Condition], workers: Workers
+    grid: Grid,
+    options: MatrixOptions,
+    named: Sequence[str],
+    indicators: Indicators,
+    conditions: list[Condition],
+    workers: Workers,
 ) -> Matrix:
     found = [] if options.transpose else [names.find(grid.columns, name) for name in named]
     tests = [(names.position_of(grid.columns, each.column, grid.name), each) for each in conditions]
     census = Census.of(grid, selected(grid.sample, tests, grid.spelling) if tests else None)
-    roles = assign_roles(grid, census, options, [column for column in found if column is not None])
+    roles = assign_roles(
+        grid, census, options, [column for column in found if column is not None], indicators
+    )
     scanned = scan(grid, roles, tests, workers)
     id_column = choose_id(grid, roles, scanned.labels)
     labels: dict[str, Texts] = {}

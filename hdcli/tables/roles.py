@@ -15,6 +15,9 @@ from hdcli.tables.grid import Census, Grid
 
 Role = Literal["index", "id", "label", "annotation"]
 
+# Whether all true/false columns are wanted as features, or the names of those that are.
+Indicators = bool | Texts
+
 # In a wider table, only the first columns are checked for dates and codes.
 _NARROW = 50
 
@@ -25,6 +28,7 @@ class Roles:
 
     numeric: Ints
     known_numeric: Bools  # of those, the ones that have shown a number
+    truths: Bools  # of those, the ones that hold true and false
     labels: Ints
     unproven: Ints  # labels only because the sample has a word in them, which may be a stray
     named: Ints  # labels that an option names
@@ -41,12 +45,16 @@ class Roles:
             yield f"Took {listed(others)} as a label, like an id or a date; to keep it, --columns '*' --columns NAME"
 
 
-def assign_roles(grid: Grid, census: Census, options: MatrixOptions, named: Sequence[int]) -> Roles:
+def assign_roles(
+    grid: Grid, census: Census, options: MatrixOptions, named: Sequence[int], indicators: Indicators
+) -> Roles:
     columns = grid.columns
     id_column = None if options.id is None else names.position_of(columns, options.id, grid.name)
     pinned = np.isin(np.arange(len(columns)), [*named, *([] if id_column is None else [id_column])])
     present = ~_picked(grid, options.exclude, "--exclude") | pinned
     chosen = _picked(grid, options.columns, "--columns") if options.columns else present
+    truths = _indicators(grid, census, present & chosen & ~pinned, options, indicators)
+    census = census.with_numbers_in(truths)
     wordy, empty = census.n_words > 0, census.n_words + census.n_numbers == 0
     by_name = _roles_by_name(grid, census, set(options.columns))
     if options.annotation == "keep":
@@ -71,6 +79,7 @@ def assign_roles(grid: Grid, census: Census, options: MatrixOptions, named: Sequ
     return Roles(
         numeric=numeric,
         known_numeric=census.n_numbers[numeric] > 0,
+        truths=np.isin(numeric, truths),
         labels=np.flatnonzero(present & (wordy | special | pinned)),
         unproven=np.flatnonzero(candidates & wordy),
         named=np.array(named, dtype=int),
@@ -80,6 +89,16 @@ def assign_roles(grid: Grid, census: Census, options: MatrixOptions, named: Sequ
         numbers_named_as_ids={column: columns[column] for column in set_aside("id") if columns[column]},
         doubts=tuple(doubts),
     )
+
+
+def _indicators(grid: Grid, census: Census, free: Bools, options: MatrixOptions, wanted: Indicators) -> Ints:
+    """The true/false columns that are features. A few among many measurements rather describe the samples."""
+    truths = census.truths[free[census.truths]]
+    n_measured = np.count_nonzero(free & (census.n_numbers > 0) & (census.n_words == 0))
+    if wanted is True or len(truths) >= n_measured or not len(truths):
+        return truths
+    asked_for = {*options.columns, *(() if wanted is False else wanted)}
+    return truths[[name in asked_for for name in grid.columns[truths]]]
 
 
 def _picked(grid: Grid, patterns: Sequence[str], flag: str) -> Bools:

@@ -75,7 +75,7 @@ class _Totals:
 def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], workers: Workers) -> Scanned:
     features, stored = roles.numeric, grid.stored(roles.numeric)
     if stored is not None:
-        roles = replace(roles, numeric=features[:0], known_numeric=roles.known_numeric[:0])
+        roles = replace(roles, numeric=features[:0], known_numeric=roles.truths[:0], truths=roles.truths[:0])
     source, totals = _read_pieces(grid, roles, conditions, workers)
     positions, codes = np.concatenate(totals.positions), totals.codes
     if stored is not None:
@@ -152,11 +152,21 @@ def _missing_codes(
     return [(code, columns[np.nonzero(cells)[1]]) for code, cells in found if cells.any()]
 
 
+def _numbers(batch: Batch, roles: Roles) -> tuple[Floats, Ints, Ints]:
+    """The numeric columns' values, and the row and the position among those columns of each word."""
+    values, words = batch.numbers(roles.numeric, truths=bool(len(roles.truths) and roles.truths.all()))
+    rows, slots = np.divmod(words, max(1, len(roles.numeric)))
+    if roles.truths.any() and not roles.truths.all():  # elsewhere a TRUE is a stray word
+        values[:, roles.truths] = batch.numbers(roles.numeric[roles.truths], truths=True)[0]
+        are_words = np.isnan(values[rows, slots])
+        rows, slots = rows[are_words], slots[are_words]
+    return values, rows, slots
+
+
 def _read_piece(piece: object, grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]]) -> _Part:
     whole = grid.open(piece, roles.needed_width)
     batch = selected(whole, conditions, grid.spelling)
-    values, words = batch.numbers(roles.numeric)
-    rows, slots = np.divmod(words, max(1, len(roles.numeric)))
+    values, rows, slots = _numbers(batch, roles)
     strays = np.flatnonzero(roles.known_numeric[slots])
     if len(strays):
         raise refusal(grid, batch, rows[strays[0]], roles.numeric[slots[strays[0]]])

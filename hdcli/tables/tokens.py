@@ -8,9 +8,8 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from hdcli.core.arrays import Bools, Ints
+from hdcli.core.arrays import Bools, Bytes, Ints
 from hdcli.tables import arrow
 
 LINE_FEED, RETURN, SPACE, TAB, QUOTE = b'\n\r \t"'
@@ -27,7 +26,7 @@ class Tokens:
     n_lines: int  # more than the records, if cells hold line breaks
 
     @cached_property
-    def codes(self) -> NDArray[np.uint8]:
+    def codes(self) -> Bytes:
         return np.frombuffer(self.data, np.uint8)
 
     @cached_property
@@ -76,7 +75,7 @@ class Tokens:
         return np.maximum(last + 1 - self.bounds[:-1], 0)
 
 
-def _is_blank(codes: NDArray[np.uint8]) -> Bools:
+def _is_blank(codes: Bytes) -> Bools:
     return (codes == SPACE) | (codes == TAB)
 
 
@@ -106,13 +105,13 @@ def tokenise(data: bytes, separator: str) -> Tokens:
     return Tokens(data, separator, starts, ends, bounds, record_ends, n_lines)
 
 
-def _before_returns(codes: NDArray[np.uint8], ends: Ints) -> Ints:
+def _before_returns(codes: Bytes, ends: Ints) -> Ints:
     while (returns := codes.take(ends - 1) == RETURN).any():
         ends = ends - returns
     return ends
 
 
-def _outside_quotes(delimiters: Ints, codes: NDArray[np.uint8], delimits: Bools) -> Ints:
+def _outside_quotes(delimiters: Ints, codes: Bytes, delimits: Bools) -> Ints:
     quotes = np.flatnonzero(codes == QUOTE)
     before, after = codes.take(quotes - 1), codes.take(quotes + 1)
     may_open = delimits.take(quotes - 1) | (before == SPACE)

@@ -61,19 +61,28 @@ class TypedBatch:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def numbers(self, columns: Ints) -> tuple[Floats, Ints]:
-        values = np.empty((len(self), len(columns)))
+    def numbers(self, columns: Ints, truths: bool = False) -> tuple[Floats, Ints]:
+        values, spelling = np.empty((len(self), len(columns))), self.stored.spelling
         words = np.zeros(values.shape, dtype=bool)
         is_stored = self.stored.slots[columns] >= 0
         if is_stored.any():
             stored = self.stored.of(columns[is_stored])
             values[:, as_slice(np.flatnonzero(is_stored))] = stored.read(as_slice(self.rows))
-        for position in np.flatnonzero(~is_stored):
-            cells, spelling = self.typed(columns[position]), self.stored.spelling
-            if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+        texts = {}
+        for position in np.flatnonzero(~is_stored).tolist():
+            cells = self.typed(columns[position])
+            is_truth = pa.types.is_boolean(cells.type)
+            if is_truth and not truths:
+                values[:, position], words[:, position] = np.nan, arrow.to_bools(cells.is_valid())
+            elif is_truth or pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
                 values[:, position] = spelling.without_codes(arrow.to_floats(cells))
             else:
-                values[:, position], words[:, position] = spelling.parse(self.texts(columns[position]))
+                texts[position] = self.texts(columns[position])
+        if texts:
+            parsed = spelling.parse(pa.concat_arrays(texts.values()), truths)
+            values[:, list(texts)], words[:, list(texts)] = (
+                each.reshape(len(texts), -1).T for each in parsed
+            )
         return values, np.flatnonzero(words)
 
     def texts(self, column: int) -> arrow.Array:

@@ -1,5 +1,7 @@
 """Selection, transforms and missing-value policies, against pandas and NumPy."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,8 @@ from hdcli.core.blocks import ArraySource
 from hdcli.core.moments import column_moments
 from hdcli.core.preparation import Recipe, fit_preparation
 from hdcli.core.workers import Workers
+from hdcli.options.reading import MatrixOptions
+from hdcli.tables.read_matrix import read_matrix
 from tests.support import write_matrix
 
 VALUES = np.random.default_rng(0).uniform(1, 100, size=(7, 5))
@@ -147,3 +151,31 @@ def test_label_and_color_keep_a_column_from_being_a_feature(hd):
 def test_values_whose_squares_leave_the_floats_are_refused(hd, unit, message):
     write_matrix("x.csv", VALUES * unit)
     assert message in hd("pca", "x.csv", code=2).err
+
+
+@pytest.mark.parametrize("extension", ["csv", "parquet"])
+def test_true_and_false_are_features_where_they_are_the_data(hd, extension):
+    rng = np.random.default_rng(0)
+    marks = pd.DataFrame(rng.random((300, 3)) < 0.5, columns=["a", "b", "c"])
+    measured = pd.DataFrame(rng.normal(size=(300, 4)), columns=["w", "x", "y", "z"])
+    frame = pd.concat([marks, measured], axis=1)
+    getattr(frame, f"to_{extension}")(path := f"x.{extension}", index=False)
+    assert hd("inspect", path, "--json").record["input"]["labels"] == ["a", "b", "c"]
+    np.testing.assert_allclose(
+        hd("inspect", path, "--exclude", "[wx]").table().iloc[:, 1:],
+        frame.drop(columns=["w", "x"]).astype(float),
+    )
+    assert hd("inspect", path, "--columns", "*", "--columns", "b", "--json").record["input"]["labels"] == [
+        "a",
+        "c",
+    ]
+    matrix = read_matrix(path, MatrixOptions(), Workers(), named=["a"], indicators=True)
+    np.testing.assert_array_equal(matrix.source.read(), frame.drop(columns="a").astype(float))
+
+
+def test_a_stray_true_among_numbers_and_a_stray_word_among_truths(hd):
+    rows = ["TRUE,false,1.5\n"] * 300
+    Path("x.csv").write_text("".join(["a,b,x\n", *rows, "TRUE,false,TRUE\n"]))
+    assert "line 302, column 'x': 'TRUE' is not a number" in hd("inspect", "x.csv", code=2).said
+    Path("x.csv").write_text("".join(["a,b,x\n", *rows, "TRUE,maybe,2\n"]))
+    assert "line 302, column 'b': 'maybe'" in hd("inspect", "x.csv", code=2).said
