@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from hdcli.errors import InputError, printable
@@ -15,7 +16,7 @@ from hdcli.tables.destinations import Destinations, check_destinations
 
 if TYPE_CHECKING:
     from hdcli.analyses.result import Result
-    from hdcli.core.workers import Workers
+    from hdcli.core.workers import TableSizes, Workers
 
 GATE_FAILED = 3
 
@@ -36,7 +37,7 @@ class Job:
 
         shows_progress = sys.stderr.isatty() and not self.output.quiet
         with open_workers(self.running, progress_bar if shows_progress else None) as workers:
-            result = analyse(workers=workers)
+            result = analyse(workers=replace(workers, announce=partial(self._check_sizes, workers)))
             has_no_file = bool(result.tables) and self.output.output is None and self._table_is_homeless
             preview = has_no_file and sys.stdout.isatty()
             written = self._write(result, workers, preview)
@@ -91,6 +92,13 @@ class Job:
             from hdcli.report.figure import figure_format
 
             figure_format(self.figure.plot)
+
+    def _check_sizes(self, workers: "Workers", sizes: "TableSizes") -> None:
+        from hdcli.tables.write import Format
+
+        Format.of(self.output.output or "").check(*next(iter(sizes.values())), workers)
+        for name, size in sizes.items():
+            Format.of(self._in_out_dir(name)).check(*size, workers)
 
     def _in_out_dir(self, table: str) -> str:
         return os.path.join(self.output.out_dir or "", f"{table}.{(self.output.format or 'csv').lstrip('.')}")

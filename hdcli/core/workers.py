@@ -21,6 +21,7 @@ R = TypeVar("R")
 
 Advance = Callable[[int], None]
 Tracker = Callable[[str, int | None], AbstractContextManager[Advance]]
+TableSizes = dict[str, tuple[int, int]]  # rows and columns by name, the main table first
 
 # What the interpreter, the libraries and the blocks in flight take, whatever the data.
 _OVERHEAD_BYTES = 200 * 2**20
@@ -32,6 +33,10 @@ def untracked(label: str, total: int | None) -> AbstractContextManager[Advance]:
     return nullcontext(lambda steps: None)
 
 
+def _any_size(sizes: TableSizes) -> None:
+    pass
+
+
 @dataclass(frozen=True, kw_only=True)
 class Workers:
     """`with workers.track(label, total) as advance:` reports the progress of a loop that is no map."""
@@ -41,6 +46,8 @@ class Workers:
     scratch: str | None = None  # the folder for what memory cannot hold
     cluster: str | None = None  # where `distribute` sends its pieces
     track: Tracker = untracked
+    # An analysis calls this before its work, so that an output which cannot take a table refuses early.
+    announce: Callable[[TableSizes], None] = _any_size
 
     def map(
         self, function: Callable[..., R], pieces: Iterable[Any], *shared: Any, label: str | None = None

@@ -1,18 +1,17 @@
 """Opening any input as a grid. A file's format is known from its first bytes, never from its name."""
 
-import csv
 import io
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hdcli.core.workers import Workers
-from hdcli.errors import HdError, InputError, listed, quoted
+from hdcli.errors import HdError, InputError
 from hdcli.options.reading import TableOptions
 from hdcli.tables import streams
 from hdcli.tables.delimited import text_grid
@@ -112,38 +111,10 @@ def _path(file: Any) -> str | None:
 
 
 def _xlsx(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
-    """A worksheet has titles, empty rows and text cells just as a text file has, so it is read as one."""
-    from dataclasses import replace
-    from zipfile import ZipFile
+    from hdcli.tables.excel import sheet_as_text
 
-    from openpyxl import load_workbook
-
-    if "xl/workbook.xml" not in ZipFile(file).namelist():
-        raise InputError(f"{name} is a zip archive, not a table; unpack it, or read it as <(unzip -p {name})")
-    workers.require(sum(member.file_size for member in ZipFile(file).infolist()), f"Expanding {name}")
-    sheets = {sheet.title: sheet for sheet in load_workbook(file, read_only=True, data_only=True).worksheets}
-    filled = [
-        title for title, sheet in sheets.items() if any(any(row) for row in sheet.iter_rows(values_only=True))
-    ]
-    title = options.worksheet or (filled[0] if len(filled) == 1 else None)
-    if filled and title not in sheets:
-        wanted = f"no sheet {quoted(title)} among" if title else "the sheets"
-        raise InputError(f"{name} has {wanted} {listed(filled)}; choose one with --worksheet")
-    text = io.StringIO()
-    if title in sheets:
-        sheets[title].reset_dimensions()  # some writers state them wrongly
-        rows = [[_cell_text(cell) for cell in row] for row in sheets[title].iter_rows(values_only=True)]
-        width = max(map(len, rows), default=0)
-        csv.writer(text, delimiter="\t").writerows(row + [""] * (width - len(row)) for row in rows)
-    return _text(
-        iter([text.getvalue().encode()]), name, replace(options, sep="\t", decimal="."), workers, None
-    )
-
-
-def _cell_text(cell: Any) -> str:
-    if isinstance(cell, datetime) and cell.time() == time():
-        return str(cell.date())
-    return "" if cell is None else str(cell)
+    text = sheet_as_text(file, name, options.worksheet, workers)
+    return _text(iter([text]), name, replace(options, sep="\t", decimal="."), workers, None)
 
 
 _BINARY_FORMATS = {

@@ -1,9 +1,8 @@
-"""A table with typed columns: in Arrow, and from there in Parquet or Excel."""
+"""A table with typed columns in Arrow, from which Parquet, Excel and the API's frames are made."""
 
-import math
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +10,14 @@ import pyarrow.compute as pc
 
 from hdcli.core.blocks import ALL, spans
 from hdcli.core.workers import Workers
-from hdcli.errors import InputError
 from hdcli.tables import arrow, vocabulary
 from hdcli.tables.cells import Spelling
 from hdcli.tables.rows import Rows, output_texts
 from hdcli.tables.table import Block, Column, Patched, Table
 
-# What the Parquet writer holds for each column of each row group, until the file is closed.
-_CHUNK_BYTES = 1000
-_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
+_GROUP_ROWS = 2**18
+# A cell is held as read, by columns and as encoded, in half of the spare memory.
+_BYTES_PER_CELL = 48
 
 
 def to_arrow(table: Table, rows: slice = ALL) -> Any:
@@ -95,59 +93,15 @@ def _as_numbers(cells: arrow.Array, spelling: Spelling) -> arrow.Array:
     return numbers.cast(pa.int64()) if whole else numbers
 
 
-def write_parquet(table: Table, file: IO[bytes], workers: Workers) -> None:
-    from pyarrow.parquet import ParquetWriter
-
-    if table.input_rows:  # a text column's type depends on all of its cells
-        workers.require(
-            32 * table.n_rows * len(table.names), "Writing this table as Parquet rather than text"
-        )
-    group_rows = (
-        table.n_rows if table.input_rows else min(2**18, workers.spare_memory // (64 * len(table.names)))
-    )
-    n_groups = math.ceil(table.n_rows / max(1, group_rows))
-    workers.require(
-        _CHUNK_BYTES * n_groups * len(table.names), "Writing this many columns as Parquet rather than text"
-    )
-    groups = (to_arrow(table, rows) for rows in spans(table.n_rows, group_rows) or [ALL])
-    first = next(groups)
-    # Dictionaries and statistics cost time per column and gain nothing on floats.
-    texts = [field.name for field in first.schema if pa.types.is_string(field.type)]
-    with ParquetWriter(
-        file, first.schema, use_dictionary=texts, write_statistics=len(table.names) < 1000
-    ) as writer:
-        for group in chain([first], groups):
-            writer.write_table(group)
+def row_groups(table: Table, workers: Workers) -> Iterator[Any]:
+    """The table as at least one Arrow table, each small enough for the memory budget."""
+    table = with_typed_labels(table)
+    if table.input_rows:
+        yield to_arrow(table)
+    else:
+        step = group_rows(len(table.names), workers)
+        yield from (to_arrow(table, rows) for rows in spans(table.n_rows, step) or [ALL])
 
 
-def write_xlsx(table: Table, file: IO[bytes], workers: Workers) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-
-    if table.n_rows >= _EXCEL_ROWS or len(table.names) > _EXCEL_COLUMNS:
-        raise InputError(
-            f"{table.n_rows:,} rows x {len(table.names):,} columns do not fit in an Excel sheet; write .csv or .parquet"
-        )
-    workers.require(32 * table.n_rows * len(table.names), "Writing this table as .xlsx rather than text")
-    workbook = Workbook(write_only=True)
-    sheet = workbook.create_sheet()
-
-    def cell(value: Any) -> Any:
-        """openpyxl would take '=..' for a formula and round a float to 16 digits, so each is typed here."""
-        if value is None or isinstance(value, bool):
-            return value
-        is_number = isinstance(value, int | float) and math.isfinite(value)
-        if len(text := str(value)) > _EXCEL_CHARACTERS:
-            raise InputError(
-                f"a cell of {len(text):,} characters does not fit in Excel; write .csv or .parquet"
-            )
-        typed = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\N{REPLACEMENT CHARACTER}", text))
-        typed.data_type = "n" if is_number else "s"
-        return typed
-
-    sheet.append([cell(name) for name in table.names])
-    for batch in to_arrow(table).to_batches(1000):
-        for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            sheet.append([cell(value) for value in row])
-    workbook.save(file)
+def group_rows(n_columns: int, workers: Workers) -> int:
+    return max(1, min(_GROUP_ROWS, workers.spare_memory // (_BYTES_PER_CELL * n_columns)))

@@ -1,8 +1,10 @@
 """Writing a table in the format that a file's name asks for."""
 
+import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -10,10 +12,13 @@ from hdcli.core.workers import Workers
 from hdcli.errors import InputError
 from hdcli.tables.table import Table
 from hdcli.tables.text_output import text_pieces
+from hdcli.tables.typed_output import group_rows, row_groups
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".txt": "\t", "": None}
 _TYPED = (".parquet", ".xlsx")
+# What the Parquet writer holds until the file is closed: for each column, and for its chunk of each row group.
+_PARQUET_COLUMN_BYTES, _PARQUET_CHUNK_BYTES = 2500, 1200
 
 
 @dataclass(frozen=True)
@@ -34,15 +39,47 @@ class Format:
             )
         return Format(extension, codec)
 
+    def check(self, n_rows: int, n_columns: int, workers: Workers) -> None:
+        """Refuse a table that this format cannot hold, or cannot write within the memory budget."""
+        if self.extension == ".xlsx":
+            from hdcli.tables.excel import check_sheet_size
+
+            check_sheet_size(n_rows, n_columns)
+        elif self.extension == ".parquet":
+            n_groups = math.ceil(n_rows / group_rows(n_columns, workers))
+            workers.require(
+                n_columns * (_PARQUET_COLUMN_BYTES + n_groups * _PARQUET_CHUNK_BYTES),
+                f"Writing {n_columns:,} columns as Parquet rather than text",
+            )
+
 
 def write_table(table: Table, file: IO[bytes], form: Format, workers: Workers) -> None:
-    if form.extension in _TYPED:
-        from hdcli.tables.typed_output import with_typed_labels, write_parquet, write_xlsx
+    form.check(table.n_rows, len(table.names), workers)
+    if form.extension == ".xlsx":
+        from hdcli.tables.excel import write_sheet
 
-        (write_parquet if form.extension == ".parquet" else write_xlsx)(
-            with_typed_labels(table), file, workers
-        )
-        return
+        write_sheet(table.names, row_groups(table, workers), file, workers)
+    elif form.extension == ".parquet":
+        _write_parquet(row_groups(table, workers), file)
+    else:
+        _write_text(table, file, form, workers)
+
+
+def _write_parquet(groups: Iterator[Any], file: IO[bytes]) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    group = next(groups)
+    schema = group.schema
+    # Dictionaries and statistics cost time per column and gain nothing on floats.
+    texts = [name for name, kind in zip(schema.names, schema.types, strict=True) if pa.types.is_string(kind)]
+    with ParquetWriter(file, schema, use_dictionary=texts, write_statistics=len(schema) < 1000) as writer:
+        while group is not None:
+            writer.write_table(group)
+            del group  # before the next is made
+            group = next(groups, None)
+
+
+def _write_text(table: Table, file: IO[bytes], form: Format, workers: Workers) -> None:
     keeps_tabs = table.input_rows is not None and table.input_rows.grid.separator == "\t"
     pieces = text_pieces(table, _SEPARATORS[form.extension] or ("\t" if keeps_tabs else ","), workers)
     if form.codec:

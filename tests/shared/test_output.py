@@ -10,6 +10,7 @@ import signal
 import subprocess
 import threading
 import time
+from datetime import date
 
 import numpy as np
 import openpyxl
@@ -176,6 +177,24 @@ def test_users_text_stays_text(hd):
     hd("inspect", "x.csv", "-o", "x.xlsx")
     sheet = openpyxl.load_workbook("x.xlsx").active
     assert [(sheet[cell].value, sheet[cell].data_type) for cell in ("A2", "B1")] == [("=1+1", "s")] * 2
+    assert hd("inspect", "x.xlsx").table()["id"].tolist() == [text.strip() for text in HOSTILE]
+
+
+def test_excel_keeps_markup_errors_dates_and_every_digit(hd):
+    book = openpyxl.Workbook()
+    book.active.append(["name", "day", "reads", "p"])
+    book.active.append(["<r>x</r>", date(2024, 1, 31), 1234567890123, 0.5])
+    book.active.append(["_x0041", date(2024, 2, 1), 7, "#REF!"])
+    book.save("in.xlsx")
+    assert "'#REF!'" in hd("inspect", "in.xlsx", code=2).err
+    hd("fdr", "in.xlsx", "--na", "#REF!", "-o", "out.xlsx")
+    assert list(openpyxl.load_workbook("out.xlsx").active.values)[1:] == [
+        ("<r>x</r>", "2024-01-31", 1234567890123, 0.5, 0.5, False),
+        ("_x0041", "2024-02-01", 7, None, None, None),
+    ]
+    write_matrix("x.csv", [[0.1 + 0.2, 1e-300 / 3], [2.0, 1 / 3]])
+    hd("inspect", "x.csv", "-o", "x.xlsx")
+    assert list(openpyxl.load_workbook("x.xlsx").active.values)[1] == ("s1", 0.1 + 0.2, 1e-300 / 3)
 
 
 def test_a_terminal_gets_the_first_rows_and_how_to_save_them():

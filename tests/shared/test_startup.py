@@ -10,7 +10,7 @@ import pytest
 from hdcli import __version__
 from tests.support import HD, SAMPLE_DATA, run_installed
 
-HEAVY = {"scipy", "pandas", "numba", "matplotlib", "openpyxl", "distributed"}
+HEAVY = {"scipy", "pandas", "numba", "matplotlib", "python_calamine", "xlsxwriter", "distributed"}
 
 
 @pytest.mark.parametrize(
