@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hdcli.core.arrays import Floats
-from hdcli.core.blocks import ALL, Source, long_side_blocks
+from hdcli.core.blocks import Source, long_side_blocks
 from hdcli.core.moments import Moments
 from hdcli.core.workers import Workers
 from hdcli.errors import counted, listed, quoted
@@ -72,21 +72,30 @@ def _dominance(matrix: Matrix, moments: Moments, workers: Workers) -> Iterator[s
             "if it is not a measurement like the others, --exclude it"
         )
     elif n > 4 and p > 2:
-        squares = _row_squares(matrix.source, moments.mean, workers)
+        squares = _row_squares(matrix.source, moments, workers)
         row = int(squares.argmax())
         share = squares[row] * n / (n - 1) / total  # what the total would lose without the row
         if share > _DOMINANT_SHARE:
             yield f"{matrix.place(row)} holds {share:.0%} of the variance; if it is no sample, see --where"
 
 
-def _row_squares(source: Source, mean: Floats, workers: Workers) -> Floats:
+def _row_squares(source: Source, moments: Moments, workers: Workers) -> Floats:
+    """Each row's sum of squared deviations, or part of it once no row can reach the dominant share."""
+
     def block_squares(where: tuple[slice, slice]) -> Floats:
-        deviations = source.read(*where) - mean[where[1]]
+        deviations = source.read(*where) - moments.mean[where[1]]
         squares = np.einsum("ij,ij->i", deviations, deviations)
         return np.nansum(deviations**2, axis=1) if np.isnan(squares).any() else squares
 
-    parts = workers.map(block_squares, blocks := long_side_blocks(source))
-    return sum(parts, np.zeros(source.shape[0])) if blocks[0][0] == ALL else np.concatenate(list(parts))
+    n, blocks = source.shape[0], long_side_blocks(source)
+    squares, seen, largest = np.zeros(n), 0.0, 0.0
+    room_for_others = moments.squares.sum() * (1 - _DOMINANT_SHARE * (n - 1) / n)
+    for (rows, _), part in zip(blocks, workers.map(block_squares, blocks), strict=True):
+        squares[rows] += part
+        seen, largest = seen + part.sum(), max(largest, squares[rows].max())
+        if seen - largest > room_for_others:
+            break
+    return squares
 
 
 def _glance(source: Source) -> Floats:

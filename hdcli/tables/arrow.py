@@ -73,7 +73,11 @@ def to_bools(array: Array) -> Bools:
 
 
 def to_texts(array: Array) -> Texts:
-    return np.array(array.to_pylist(), dtype=object)
+    """Where texts repeat, as a group's do, the cells share their Python strings."""
+    if len(array) > 100 and len(array[:100].unique()) < 50:
+        coded = array.dictionary_encode()
+        return np.array(coded.dictionary.to_pylist(), dtype=object)[raw_values(coded.indices, np.int32)]
+    return np.fromiter(array.to_pylist(), object, len(array))
 
 
 def ranges(array: Array) -> tuple[Bytes, Ints, Ints]:

@@ -42,6 +42,9 @@ _AMOUNT = rf"({_GROUPED}|{_FULL_WIDTH}|(\d+[.,]?\d*|[.,]\d+)([eEdD][-+]?\d+)?)"
 _DRESSED_NUMBER = rf"^([-+\x{{2212}}<>~($€£¥ ]*{_AMOUNT}[-)%$€£ \x{{a0}}]*|\[ *-?\d.*\])$"
 _DATE = r"^\d\d?\.\d\d?\.(\d\d|\d{4})$"
 
+# Parsing takes many times the cells' memory.
+_PIECE_CELLS = 2**14
+
 
 @dataclass(frozen=True)
 class Spelling:
@@ -103,8 +106,7 @@ class Spelling:
         return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
     def _parse_texts(self, cells: Texts) -> tuple[Floats, Bools]:
-        """In pieces, as parsing takes many times the cells' memory."""
-        parts = [self.parse(arrow.strings(cells[rows])) for rows in spans(max(1, len(cells)), 2**14)]
+        parts = [self.parse(arrow.strings(cells[rows])) for rows in spans(max(1, len(cells)), _PIECE_CELLS)]
         return np.concatenate([values for values, _ in parts]), np.concatenate([words for _, words in parts])
 
     def is_missing(self, cells: Texts) -> Bools:
@@ -112,19 +114,11 @@ class Spelling:
         return np.isnan(values) & ~words
 
     def holds_numbers(self, cells: Texts) -> bool:
-        return self.is_number_column(arrow.strings(cells))
-
-    def is_number_column(self, cells: arrow.Array) -> bool:
         """Whether the numbers are at least as many as the different words, which then are strays."""
-        numeric = pc.and_not(
-            pc.match_substring_regex(cells, _DRESSED_NUMBER),
-            pc.match_substring_regex(cells, _DATE),
-        )
-        n_numbers = arrow.to_bools(numeric).sum()
-        if not n_numbers:
-            return False
-        others = cells.filter(pc.invert(numeric)).unique()
-        return bool(n_numbers >= np.count_nonzero(~self._spelled_missing(others)))
+        pieces = (arrow.strings(cells[rows]) for rows in spans(len(cells), _PIECE_CELLS))
+        is_numeric = np.concatenate([look_like_numbers(piece) for piece in pieces])
+        others = arrow.strings(set(cells[~is_numeric]))
+        return bool(is_numeric.sum() >= max(1, np.count_nonzero(~self._spelled_missing(others))))
 
     def numbers(self, cells: Texts, place: Callable[[int], str]) -> Floats:
         """Finite numbers or NaN; anything else is an error at `place(row)`."""
@@ -161,6 +155,12 @@ class Spelling:
 
     def _spelled_missing(self, cells: arrow.Array) -> Bools:
         return arrow.to_bools(pc.is_in(pc.utf8_lower(cells), value_set=self._missing_spellings))
+
+
+def look_like_numbers(cells: arrow.Array) -> Bools:
+    """In any dress, readable or not."""
+    dressed = arrow.to_bools(pc.match_substring_regex(cells, _DRESSED_NUMBER))
+    return dressed & ~arrow.to_bools(pc.match_substring_regex(cells, _DATE)) if dressed.any() else dressed
 
 
 def _parse_into(values: Floats, spaced_cells: arrow.Array) -> bool:

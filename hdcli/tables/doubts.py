@@ -11,7 +11,7 @@ from hdcli.core.arrays import Ints
 from hdcli.core.blocks import Subset, row_blocks
 from hdcli.errors import listed, quoted
 from hdcli.options.reading import MatrixOptions
-from hdcli.tables import vocabulary
+from hdcli.tables import names, vocabulary
 from hdcli.tables.cells import as_numbers
 from hdcli.tables.grid import Grid
 from hdcli.tables.matrix import Matrix
@@ -62,10 +62,10 @@ def orientation(matrix: Matrix) -> Iterator[str]:
 def long_format(matrix: Matrix) -> Iterator[str]:
     """One value per pair of two keys."""
     n, p = matrix.shape
-    if p > 1 or not matrix.has_ids or 2 * len(set(matrix.ids)) > n:
+    if p > 1 or not matrix.has_ids or 2 * names.count_distinct(matrix.ids) > n:
         return
     for name, cells in matrix.labels.items():
-        if 2 * len(set(cells)) <= n == len(set(zip(matrix.ids, cells, strict=True))):
+        if 2 * names.count_distinct(cells) <= n == len(set(zip(matrix.ids, cells, strict=True))):
             feature = quoted(matrix.features[0])
             yield (
                 f"{matrix.name} is in long format: {quoted(matrix.id_name)} and {quoted(name)} repeat around the "

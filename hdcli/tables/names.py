@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -56,11 +57,14 @@ def matching(names: Names, pattern: str) -> Bools:
     return found
 
 
+def count_distinct(names: Names) -> int:
+    """By their 64-bit hashes, which take a tenth of a set's memory. Two that collide count as one."""
+    hashes = np.sort(np.fromiter(map(hash, names), np.int64, len(names)))
+    return min(1, len(names)) + int(np.count_nonzero(hashes[1:] != hashes[:-1]))
+
+
 def repeated(names: Names) -> list[str]:
     """The names that stand more than once."""
-    from collections import Counter
-
-    listed_names = list(names)
-    if len(set(listed_names)) == len(listed_names):
+    if count_distinct(names) == len(names):
         return []
-    return [name for name, count in Counter(listed_names).items() if count > 1]
+    return [name for name, count in Counter(names).items() if count > 1]

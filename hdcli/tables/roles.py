@@ -192,7 +192,7 @@ def choose_id(grid: Grid, roles: Roles, labels: dict[int, Texts]) -> int | None:
         if column in roles.named or not any(cells) or vocabulary.ANNOTATION.fullmatch(name):
             continue
         by_name = any(kind.fullmatch(name) for kind in (vocabulary.INDEX, vocabulary.ID, vocabulary.AXIS))
-        distinct = len(set(cells)) / len(cells)
+        distinct = names.count_distinct(cells) / len(cells)
         leads = column == first and column <= len(roles.indexes) and distinct > 0.5
         if by_name or leads or (distinct == 1 and all(cells)) or column in grid.index_columns:
             is_axis = bool(vocabulary.AXIS.fullmatch(name))

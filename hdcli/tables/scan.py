@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from hdcli.core.arrays import Bools, Floats, Ints, Texts
 from hdcli.core.blocks import Source, Subset, long_side_blocks
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, quoted
 from hdcli.tables import arrow
+from hdcli.tables.cells import look_like_numbers
 from hdcli.tables.grid import Batch, Grid
 from hdcli.tables.roles import Roles
 from hdcli.tables.store import Store
@@ -38,7 +38,8 @@ class _Part:
     rows: Ints  # those of them that --where selects
     values: Floats
     has_numbers: Bools  # for each column that had shown no value
-    texts: dict[int, arrow.Array]
+    texts: dict[int, Texts]
+    with_numbers: set[int]  # the labels that may rather be numbers with strays
     first_words: dict[int, tuple[Any, int]]  # piece and row, to name if the column turns out to hold numbers
     codes: list[tuple[float, Ints]]
 
@@ -51,7 +52,8 @@ class _Totals:
     n_read: int = 0
     n_selected: int = 0
     positions: list[Ints] = field(default_factory=list)
-    texts: list[dict[int, arrow.Array]] = field(default_factory=list)
+    texts: list[dict[int, Texts]] = field(default_factory=list)
+    with_numbers: set[int] = field(default_factory=set)
     first_words: dict[int, tuple[Any, int]] = field(default_factory=dict)
     codes: list[tuple[float, Ints]] = field(default_factory=list)
 
@@ -61,15 +63,14 @@ class _Totals:
         self.n_selected += len(part.rows)
         self.has_numbers |= part.has_numbers
         self.texts.append(part.texts)
+        self.with_numbers |= part.with_numbers
         self.first_words = part.first_words | self.first_words
         self.codes += part.codes
 
-    def column(self, column: int) -> arrow.Array:
+    def column(self, column: int) -> Texts:
         """A part that holds no texts of a column had only missing cells in it."""
         parts = zip(self.positions, self.texts, strict=True)
-        return pa.concat_arrays(
-            [texts.get(column) or arrow.strings([""] * len(rows)) for rows, texts in parts]
-        )
+        return np.concatenate([texts.get(column, np.full(len(rows), "", object)) for rows, texts in parts])
 
 
 def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], workers: Workers) -> Scanned:
@@ -84,7 +85,7 @@ def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], work
     undecided, wordy = roles.numeric[~roles.known_numeric], totals.first_words
     late_labels = [int(column) for column in undecided if column in wordy]
     labels = {column: totals.column(column) for column in sorted([*roles.labels.tolist(), *late_labels])}
-    mixed = [column for column in roles.unproven if grid.spelling.is_number_column(labels[column])]
+    mixed = [column for column in sorted(totals.with_numbers) if grid.spelling.holds_numbers(labels[column])]
     for column in [*undecided[totals.has_numbers], *mixed]:
         if column in wordy:
             piece, row = wordy[column]
@@ -100,7 +101,7 @@ def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], work
         source if len(kept) == len(features) else Subset(source, columns=kept),
         positions,
         features[kept],
-        {column: arrow.to_texts(cells) for column, cells in labels.items()},
+        labels,
         counts,
     )
 
@@ -189,7 +190,8 @@ def _read_piece(piece: object, grid: Grid, roles: Roles, conditions: list[tuple[
         np.searchsorted(whole.rows, batch.rows),
         values,
         np.isfinite(values[:, ~roles.known_numeric]).sum(axis=0) > 0,
-        texts,
+        {column: arrow.to_texts(cells) for column, cells in texts.items()},
+        {column for column in roles.unproven.tolist() if look_like_numbers(texts[column]).any()},
         {column: (piece, row) for column, row in first_rows.items()},
         codes,
     )
