@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -73,6 +73,23 @@ class Transposed(View):
 
     def read(self, rows: Index = ALL, columns: Index = ALL) -> Floats:
         return self.base.read(columns, rows).T
+
+
+@dataclass(frozen=True, eq=False)
+class Mirrored(View):
+    """A matrix that other processes get from the same cells elsewhere, such as a file that all can read."""
+
+    mirror: Source
+
+    @property
+    def in_memory(self) -> bool:
+        return False
+
+    def read(self, rows: Index = ALL, columns: Index = ALL) -> Floats:
+        return self.base.read(rows, columns)
+
+    def __reduce__(self) -> Any:
+        return Subset, (self.mirror,)
 
 
 @dataclass(frozen=True, eq=False)

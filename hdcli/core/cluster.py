@@ -14,6 +14,7 @@ from typing import Any
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import ArraySource
+from hdcli.core.shared_files import SharedFile
 from hdcli.core.workers import R, Workers
 from hdcli.errors import HdError, InputError
 from hdcli.version import __version__
@@ -45,6 +46,9 @@ class ClusterWorkers(Workers):
 
     def record(self) -> dict[str, Any]:
         return {"cluster": asdict(self.traffic)}
+
+    def share(self, files: Iterable[SharedFile]) -> bool:
+        return all(self.client.run(_are_here, list(files), on_error="ignore").values())
 
     def discard(self, scratch_file: str) -> None:
         self._scratch_files.append(scratch_file)
@@ -102,6 +106,10 @@ class ClusterWorkers(Workers):
             ) from error
         self.traffic.task_bytes += len(packed)
         return pickle.loads(packed)
+
+
+def _are_here(files: list[SharedFile]) -> bool:
+    return all(file.is_here for file in files)
 
 
 def _unchanged(item: Any) -> Any:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from hdcli.core.shared_files import SharedFile
 from hdcli.errors import InputError, byte_size
 from hdcli.limits import usable_memory
 
@@ -76,6 +77,10 @@ class Workers:
     def record(self) -> dict[str, Any]:
         """What the run's record says of the workers."""
         return {}
+
+    def share(self, files: Iterable[SharedFile]) -> bool:
+        """Whether the pieces run elsewhere, where these files can be read too."""
+        return False
 
     def discard(self, scratch_file: str) -> None:
         """Remove an open scratch file's name, as soon as no worker needs it."""

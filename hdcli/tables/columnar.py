@@ -1,140 +1,103 @@
 """Parquet and Feather files as a grid. A list column becomes one column per position."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from hdcli.core.arrays import Floats, Ints, Texts
-from hdcli.core.blocks import BLOCK_CELLS, spans
+from hdcli.core.blocks import Mirrored, Source, Subset, spans
 from hdcli.core.workers import Workers
-from hdcli.errors import InputError, quoted
+from hdcli.errors import InputError
 from hdcli.options.reading import TableOptions
 from hdcli.tables import arrow
+from hdcli.tables.fields import Fields, Part
 from hdcli.tables.grid import Grid
+from hdcli.tables.parquet_slabs import open_parquet, slab_source
 from hdcli.tables.scratch import Shelf
 from hdcli.tables.store import Store
-from hdcli.tables.typed import (
-    PIECE_ROWS,
-    Originals,
-    Piece,
-    passes_through,
-    rounds_integers,
-    rows_to_read,
-    typed_grid,
-)
+from hdcli.tables.typed import PIECE_ROWS, Piece, passes_through, rows_to_read, typed_grid
 
 # With more columns than this, a page of each no longer fits in memory at once.
 _MANY_COLUMNS = 32
 
 
-@dataclass(frozen=True)
-class _Part:
-    """Consecutive rows, read a few fields at a time."""
-
-    n_rows: int
-    read: Callable[[list[int]], Any]  # an Arrow table or record batch
-
-
 def parquet_grid(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
-    from pyarrow.parquet import ParquetFile
-
-    limits = {"thrift_string_size_limit": 2**30, "thrift_container_size_limit": 2**30}
-    opened = partial(ParquetFile, file, pre_buffer=False, page_checksum_verification=True, **limits)
-    source = opened()
-    schema, metadata = source.schema_arrow, source.metadata
+    source, schema = _with_schema(partial(open_parquet, file), "schema_arrow")
+    metadata = source.metadata
     is_flat = not any(map(pa.types.is_nested, set(schema.types)))
     if is_flat and len(schema) > _MANY_COLUMNS:
         read = partial(source.reader.read_row_group, use_threads=False)
         groups = range(metadata.num_row_groups)
-        parts = (_Part(metadata.row_group(group).num_rows, partial(read, group)) for group in groups)
+        parts = (Part(metadata.row_group(group).num_rows, partial(read, group)) for group in groups)
     else:
-        batches = opened(metadata=metadata, buffer_size=2**20).iter_batches(PIECE_ROWS if is_flat else 2048)
-        parts = (_Part(len(batch), batch.select) for batch in batches)
-    return _grid(parts, schema, metadata.num_rows, name, options, workers)
+        batches = open_parquet(file, metadata=metadata, buffer_size=2**20).iter_batches(
+            PIECE_ROWS if is_flat else 2048
+        )
+        parts = (Part(len(batch), batch.select) for batch in batches)
+    files = {file: metadata} if isinstance(file, str) else {}
+    return _grid(parts, schema, metadata.num_rows, name, options, workers, files)
 
 
 def parquet_folder_grid(path: str, options: TableOptions, workers: Workers) -> Grid:
     """Arrow's datasets know which files are parts, and turn folders named key=value into columns."""
     from pyarrow.dataset import HivePartitioning, dataset
 
-    files = dataset(path, format="parquet", partitioning=HivePartitioning.discover(infer_dictionary=True))
+    partitioning = partial(HivePartitioning.discover, infer_dictionary=True)
+    files, schema = _with_schema(lambda: dataset(path, format="parquet", partitioning=partitioning()))
     if not files.files:
         raise InputError(f"{path} is a folder without Parquet files")
 
-    def parts() -> Iterator[_Part]:
+    def parts() -> Iterator[Part]:
         names = next(files.get_fragments()).physical_schema.names
         for fragment in files.get_fragments():
             if sorted(fragment.physical_schema.names) != sorted(names):
                 raise InputError(f"{fragment.path} has other columns than {files.files[0]}")
-            batches = fragment.to_batches(files.schema, batch_size=PIECE_ROWS, batch_readahead=1)
-            yield from (_Part(len(batch), batch.select) for batch in batches)
+            batches = fragment.to_batches(schema, batch_size=PIECE_ROWS, batch_readahead=1)
+            yield from (Part(len(batch), batch.select) for batch in batches)
 
-    return _grid(parts(), files.schema, files.count_rows(), path, options, workers)
+    described = {each.path: each.metadata for each in files.get_fragments()} if workers.cluster else {}
+    return _grid(parts(), schema, files.count_rows(), path, options, workers, described)
 
 
 def feather_grid(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
-    source = pa.ipc.open_file(pa.OSFile(file) if isinstance(file, str) else file)
+    source, schema = _with_schema(
+        partial(pa.ipc.open_file, pa.OSFile(file) if isinstance(file, str) else file)
+    )
     batches = map(source.get_batch, range(source.num_record_batches))
-    parts = (_Part(len(batch), batch.select) for batch in batches)
-    return _grid(parts, source.schema, source.count_rows(), name, options, workers)
-
-
-def _kind(kind: Any) -> str:
-    if pa.types.is_float32(kind) or pa.types.is_float64(kind) or pa.types.is_integer(kind):
-        return "plain"
-    if pa.types.is_decimal(kind) or pa.types.is_float16(kind):
-        return "number"
-    is_list = pa.types.is_nested(kind) and hasattr(kind, "value_type")
-    return "list" if is_list and _kind(kind.value_type) in ("plain", "number") else "other"
+    parts = (Part(len(batch), batch.select) for batch in batches)
+    return _grid(parts, schema, source.count_rows(), name, options, workers, {})
 
 
 def _grid(
-    parts: Iterator[_Part], schema: Any, n_rows: int, name: str, options: TableOptions, workers: Workers
+    parts: Iterator[Part],
+    schema: Any,
+    n_rows: int,
+    name: str,
+    options: TableOptions,
+    workers: Workers,
+    parquet_files: dict[str, Any],
 ) -> Grid:
     n_rows = rows_to_read(name, n_rows, len(schema), options)
     parts = (part for part in parts if part.n_rows)
     first = next(parts)
-    fields = _Fields.of(schema, first, name, passes_through(options))
-    store, shelf = Store(len(fields.stored_columns), n_rows, name, workers, order="F"), Shelf(workers, name)
+    fields = Fields.of(schema, first, name, passes_through(options))
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     # pandas stores a range as its bounds. Only the plain count from 0 says nothing.
-    counter = next(
-        (
-            each
-            for each in index
-            if isinstance(each, dict) and (each["name"] or each["start"] or each["step"] != 1)
-        ),
-        None,
-    )
-    pieces: list[Piece] = []
-    done = 0
-    with workers.track(f"Reading {name}", n_rows) as advance:
-        for part in chain([first], parts):
-            n_wanted = min(part.n_rows, n_rows - done)
-            originals = fields.originals(part, fields.others)
-            if counter:
-                steps = counter["start"] + counter["step"] * np.arange(done, done + part.n_rows)
-                originals[fields.n_columns] = arrow.from_numpy(steps)
-            store.append_by_columns(
-                n_wanted, (block[:n_wanted] for block in fields.blocks(part, done, originals, workers))
-            )
-            for rows in spans(n_wanted, PIECE_ROWS):
-                # Concatenating copies a slice out of its large buffer.
-                held = {column: pa.concat_arrays([cells[rows]]) for column, cells in originals.items()}
-                kept = shelf.keep(held, sum(cells.nbytes for cells in held.values()))
-                pieces.append((slice(done + rows.start, done + rows.stop), kept))
-            done += n_wanted
-            advance(n_wanted)
-            if done == n_rows:
-                break
-    if done < n_rows:
-        raise InputError(f"{name} is damaged: it holds {done:,} of its {n_rows:,} rows")
+    ranges = (each for each in index if isinstance(each, dict))
+    counter = next((each for each in ranges if each["name"] or each["start"] or each["step"] != 1), None)
+    source, pieces = _read(chain([first], parts), fields, n_rows, counter, workers)
+    if (
+        parquet_files
+        and workers.cluster
+        and not workers.scratch
+        and (slabs := slab_source(parquet_files, fields, workers))
+    ):
+        source = Mirrored(
+            source, slabs if slabs.shape[0] == n_rows else Subset(slabs, rows=np.arange(n_rows))
+        )
     columns = fields.column_names()
     indexes = [int(fields.offsets[fields.names.index(each)]) for each in index if each in fields.names]
     columns[[column for column in indexes if columns[column].startswith("__index_level_")]] = ""
@@ -144,112 +107,47 @@ def _grid(
     slots[fields.stored_columns] = np.arange(len(fields.stored_columns))
     vectors = {fields.names[field]: fields.columns_of(field) for field in fields.lists}
     return typed_grid(
-        name, columns, store.finish(), slots, pieces, options, index_columns=tuple(indexes), vectors=vectors
+        name, columns, source, slots, pieces, options, index_columns=tuple(indexes), vectors=vectors
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Fields:
-    """How a file's fields map to the grid's columns."""
-
-    file_name: str
-    names: list[str]
-    widths: Ints
-    offsets: Ints  # of each field's first column
-    plain: list[int]  # numbers that Arrow turns into a matrix in bulk
-    converted: list[int]  # decimals, half floats and lists
-    lists: list[int]
-    others: list[int]
-
-    @staticmethod
-    def of(schema: Any, first: _Part, file_name: str, keep_types: bool) -> "_Fields":
-        types = schema.types
-        kind_of = {kind: "other" if keep_types else _kind(kind) for kind in set(types)}
-        kinds = np.array([kind_of[kind] for kind in types])
-        plain, numbers, lists, others = (
-            np.flatnonzero(kinds == kind).tolist() for kind in ("plain", "number", "list", "other")
-        )
-        widths = np.ones(len(kinds), dtype=int)
-        for field in lists:
-            lengths = arrow.to_floats(pc.list_value_length(_batch(first, [field]).column(0)))
-            widths[field] += np.bincount(lengths[lengths > 0].astype(int), minlength=2)[1:].argmax()
-        return _Fields(
-            file_name, schema.names, widths, np.cumsum(widths) - widths, plain, numbers + lists, lists, others
-        )
-
-    @property
-    def n_columns(self) -> int:
-        return int(self.widths.sum())
-
-    def column_names(self) -> Texts:
-        names = np.repeat(np.array(self.names, dtype=object), self.widths)
-        for field in self.lists:
-            names[self.columns_of(field)] += np.array(
-                [f"[{i}]" for i in range(self.widths[field])], dtype=object
-            )
-        return names
-
-    def columns_of(self, field: int) -> Ints:
-        return self.offsets[field] + np.arange(self.widths[field])
-
-    @property
-    def stored_columns(self) -> Ints:
-        return np.concatenate([self.offsets[self.plain], *map(self.columns_of, self.converted)])
-
-    def originals(self, part: _Part, fields: list[int]) -> Originals:
-        if not fields:
-            return {}
-        batch = _batch(part, fields)
-        batch.validate(full=True)
-        return dict(zip(self.offsets[fields].tolist(), map(_without_views, batch.columns), strict=True))
-
-    def blocks(self, part: _Part, first_row: int, originals: Originals, workers: Workers) -> Iterator[Floats]:
-        """The stored columns from left to right. Those that floats would round are added to `originals`."""
-
-        def read(group: slice) -> tuple[Floats, Originals]:
-            fields = self.plain[group]
-            block = np.asarray(_batch(part, fields).to_tensor(null_to_nan=True, row_major=False))
-            return block, self.originals(part, [fields[column] for column in rounds_integers(block)])
-
-        for block, exact in workers.map(read, spans(len(self.plain), BLOCK_CELLS // part.n_rows)):
-            originals |= exact
-            yield block
-        for field in self.converted:
-            cells = _batch(part, [field]).column(0)
-            if field in self.lists:
-                yield self._vectors(cells, field, first_row, originals)
-            else:
-                yield arrow.to_floats(cells.cast(pa.string()) if pa.types.is_decimal(cells.type) else cells)[
-                    :, None
-                ]
-
-    def _vectors(self, cells: arrow.Array, field: int, first_row: int, originals: Originals) -> Floats:
-        """A null list is a row of missing cells."""
-        cells.validate(full=True)
-        lengths, width = arrow.to_floats(pc.list_value_length(cells)), self.widths[field]
-        present = ~np.isnan(lengths)
-        if (wrong := present & (lengths != width)).any():
-            row = int(wrong.argmax())
-            label = next((f" ({quoted(labels[row].as_py())})" for labels in originals.values()), "")
-            raise InputError(
-                f"{self.file_name}, row {first_row + row + 1}{label}: {quoted(self.names[field])} has "
-                f"{lengths[row]:.0f} values, expected {width}"
-            )
-        values = arrow.to_floats(cells.flatten()).reshape(-1, width)
-        if present.all():
-            return values
-        block = np.full((len(cells), width), np.nan)
-        block[present] = values
-        return block
+def _read(
+    parts: Iterator[Part], fields: Fields, n_rows: int, counter: dict[str, Any] | None, workers: Workers
+) -> tuple[Source, list[Piece]]:
+    """The stored columns as a matrix, and the others in pieces."""
+    name, done = fields.file_name, 0
+    store, shelf = Store(len(fields.stored_columns), n_rows, name, workers, order="F"), Shelf(workers, name)
+    pieces: list[Piece] = []
+    with workers.track(f"Reading {name}", n_rows) as advance:
+        for part in parts:
+            n_wanted = min(part.n_rows, n_rows - done)
+            originals = fields.originals(part, fields.others)
+            if counter:
+                steps = counter["start"] + counter["step"] * np.arange(done, done + part.n_rows)
+                originals[fields.n_columns] = arrow.from_numpy(steps)
+            blocks = fields.blocks(part, done, originals, workers)
+            store.append_by_columns(n_wanted, (block[:n_wanted] for block in blocks))
+            for rows in spans(n_wanted, PIECE_ROWS):
+                # Concatenating copies a slice out of its large buffer.
+                held = {column: pa.concat_arrays([cells[rows]]) for column, cells in originals.items()}
+                kept = shelf.keep(held, sum(cells.nbytes for cells in held.values()))
+                pieces.append((slice(done + rows.start, done + rows.stop), kept))
+            done += n_wanted
+            advance(n_wanted)
+            if done == n_rows:
+                return store.finish(), pieces
+    raise InputError(f"{name} is damaged: it holds {done:,} of its {n_rows:,} rows")
 
 
-def _without_views(cells: arrow.Array) -> arrow.Array:
-    """polars writes text as views, on which few of Arrow's functions work."""
-    if pa.types.is_dictionary(cells.type):
-        return pa.DictionaryArray.from_arrays(cells.indices, _without_views(cells.dictionary))
-    return cells.cast(pa.string()) if pa.types.is_string_view(cells.type) else cells
+def _with_schema(open_file: Callable[[], Any], attribute: str = "schema") -> tuple[Any, Any]:
+    """Arrow reads pandas' periods and intervals as bare numbers until it has converted one."""
+    file = open_file()
+    schema = getattr(file, attribute)
+    described = (schema.metadata or {}).get(b"pandas", b"")
+    if b'"period[' not in described and b'"interval[' not in described:
+        return file, schema
+    import pandas as pd
 
-
-def _batch(part: _Part, fields: list[int]) -> Any:
-    table = part.read(fields)
-    return table.combine_chunks().to_batches()[0] if isinstance(table, pa.Table) else table
+    pa.array(pd.PeriodIndex([], freq="D"))
+    file = open_file()
+    return file, getattr(file, attribute)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hdcli.core import transforms
 from hdcli.core.arrays import Texts
-from hdcli.core.blocks import Source, Transposed, row_blocks
+from hdcli.core.blocks import Source, Transposed
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, listed, quoted
 from hdcli.options.reading import MatrixOptions
@@ -19,7 +19,7 @@ from hdcli.tables.roles import Indicators, assign_roles, choose_id
 from hdcli.tables.rows import with_decimal_points
 from hdcli.tables.sample_sheet import SampleSheet
 from hdcli.tables.scan import scan
-from hdcli.tables.store import Store
+from hdcli.tables.store import stored_copy
 from hdcli.tables.where import Condition, selected
 
 
@@ -184,9 +184,6 @@ def _transformed(matrix: Matrix, kind: str, workers: Workers) -> Matrix:
 
 def _computed(source: Source, name: str, workers: Workers) -> Source:
     """Engines read a matrix many times, so a transform is computed once."""
-    wide = source.shape[1] > source.shape[0]
-    tall = Transposed(source) if wide else source
-    store = Store(tall.shape[1], tall.shape[0], name, workers)
-    for block in workers.map(tall.read, row_blocks(tall)):
-        store.append(block)
-    return Transposed(store.finish()) if wide else store.finish()
+    if source.shape[1] > source.shape[0]:
+        return Transposed(stored_copy(Transposed(source), name, workers))
+    return stored_copy(source, name, workers)

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import ALL, BLOCK_CELLS, Index, as_slice, positions
+from hdcli.core.shared_files import SharedFile
 from hdcli.core.workers import Workers
-from hdcli.errors import HdError, InputError, byte_size
+from hdcli.errors import InputError, byte_size
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ class OpenFile:
         weakref.finalize(self, os.close, self._descriptor)
 
     def __reduce__(self) -> Any:
-        return _reopened, (self.path,)
+        return _reopened, (SharedFile.at(self.path),)
 
     def read_into(self, buffer: Any, offset: int) -> None:
         if os.preadv(self._descriptor, [buffer], offset) != buffer.nbytes:
@@ -46,10 +47,8 @@ class OpenFile:
         return os.pread(self._descriptor, size, offset)
 
 
-def _reopened(path: str) -> OpenFile:
-    if not os.path.exists(path):
-        raise HdError(f"a worker cannot see {path}; keep the input and --scratch on a shared file system")
-    return OpenFile(path)
+def _reopened(file: SharedFile) -> OpenFile:
+    return OpenFile(file.checked_path())
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,19 +27,25 @@ def fits_in_memory(n_cells: int, workers: Workers) -> bool:
     )
 
 
-def in_bands(source: Source, name: str, workers: Workers) -> Source:
-    """A copy on disk whose column blocks are cheap, from a source whose row blocks are."""
-    n, p = source.shape
-    spill = _Spill(p, True, Scratch(workers, f"The matrix in {name}", 8 * n * p), workers)
+def stored_copy(source: Source, name: str, workers: Workers) -> Source:
+    """Of a source whose row blocks are cheap."""
+    store = Store(source.shape[1], source.shape[0], name, workers)
     for block in workers.map(source.read, row_blocks(source)):
-        spill.append_by_columns(len(block), [block])
-    return spill.finish()
+        store.append(block)
+    return store.finish()
 
 
 def by_columns(source: Source, name: str, workers: Workers) -> Source:
     """The matrix for an engine that needs whole columns, which a tall file gives only at a pass per block."""
     n, p = source.shape
-    return source if source.in_memory or n <= p else in_bands(source, name, workers)
+    if source.in_memory or n <= p:
+        return source
+    if fits_in_memory(n * p, workers):
+        return ArraySource(source.read())
+    spill = _Spill(p, True, Scratch(workers, f"The matrix in {name}", 8 * n * p), workers)
+    for block in workers.map(source.read, row_blocks(source)):
+        spill.append_by_columns(len(block), [block])
+    return spill.finish()
 
 
 class Store:

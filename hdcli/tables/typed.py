@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hdcli.core.arrays import Floats, Ints, Texts
 from hdcli.core.blocks import ALL, ArraySource, Index, Source, Subset, Transposed, View, as_slice, spans
+from hdcli.core.shared_files import SharedFile
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError
 from hdcli.options.reading import MatrixOptions, TableOptions
@@ -18,7 +19,7 @@ from hdcli.tables import arrow
 from hdcli.tables.cells import Spelling, as_numbers
 from hdcli.tables.grid import Batch, Grid, numbered, sample_rows
 from hdcli.tables.scratch import FileSource, OpenFile
-from hdcli.tables.store import fits_in_memory, in_bands
+from hdcli.tables.store import fits_in_memory, stored_copy
 
 # The columns that the numbers lack or do not give faithfully, by position.
 Originals = dict[int, arrow.Array]
@@ -195,17 +196,18 @@ def _npy_source(mapped: Any, path: str, shape: tuple[int, int], workers: Workers
     by_columns = not mapped.flags.c_contiguous
     n, p = shape[::-1] if by_columns else shape
     source: Source = FileSource(OpenFile(path), mapped.offset, (n, p), mapped.dtype)
-    if not workers.cluster and fits_in_memory(n * p, workers):
-        source = ArraySource(source.read())
-    elif not workers.cluster and p > n:
-        source = in_bands(source, path, workers)
+    if not workers.share([SharedFile.at(path)]):
+        if fits_in_memory(n * p, workers):
+            source = ArraySource(source.read())
+        elif p > n or workers.cluster:
+            source = stored_copy(source, path, workers)
     return Transposed(source) if by_columns else source
 
 
-def _from_pandas(cells: Any) -> arrow.Array:
+def from_pandas(cells: Any) -> arrow.Array:
     """Objects, periods, intervals and the like as the text that pandas shows."""
     if str(cells.dtype) == "category":
-        return _from_pandas(cells.astype(object)).dictionary_encode()
+        return from_pandas(cells.astype(object)).dictionary_encode()
     array = pa.array(cells if cells.dtype.kind in "fiubM" else cells.astype("string"))
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
@@ -234,7 +236,7 @@ def frame_grid(frame: Any, name: str, options: TableOptions) -> Grid:
     series = dict(enumerate(levels))
     for column in [*np.flatnonzero(~is_stored), *stored[rounds_integers(values)]]:
         series[len(levels) + int(column)] = frame.iloc[:, column]
-    originals = {column: _from_pandas(cells) for column, cells in series.items()}
+    originals = {column: from_pandas(cells) for column, cells in series.items()}
     slots = np.append(np.full(len(levels), -1), np.where(is_stored, np.cumsum(is_stored) - 1, -1))
     names = ["" if level.name is None else str(level.name) for level in levels] + list(
         map(str, frame.columns)

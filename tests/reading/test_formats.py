@@ -163,6 +163,13 @@ def test_typed_labels_and_a_range_index(tmp_path):
         assert (matrix.id_name, list(matrix.ids)) == ("tube", ["101", "102"])
 
 
+@pytest.mark.parametrize("extension", ["parquet", "feather"])
+def test_periods_come_out_as_pandas_shows_them(tmp_path, extension):
+    frame = pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M"), "a": [1.5, 2.5]})
+    WRITERS[extension](frame.set_index("month"), path := tmp_path / f"t.{extension}")
+    assert run_installed("inspect", path).out == "month,a\n2024-01,1.5\n2024-02,2.5\n"
+
+
 def test_feather_with_string_views(tmp_path):
     table = pa.table({"id": pa.array(["x", "y"], pa.string_view()), "a": [1.0, 2.0]})
     with pa.ipc.new_file(tmp_path / "t.feather", table.schema) as writer:

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,10 @@ import pytest
 from distributed import Client
 
 from benchmarks.local_cluster import running_cluster
+from hdcli.analyses.running import open_workers
+from hdcli.core.cluster import ClusterWorkers
+from hdcli.core.shared_files import SharedFile
+from hdcli.options.running import RunOptions
 from tests.support import HD, ROOT, read_table, run_installed, write_matrix
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -41,6 +46,11 @@ def data(tmp_path_factory):
             y=values[:, 0] + rng.normal(size=n) / 4,
         )
     np.save(folder / "tall.npy", rng.normal(size=(40_000, 40)))
+    for name in ("wide", "tall"):
+        read_table(folder / f"{name}.csv").to_parquet(folder / f"{name}.parquet", row_group_size=700)
+    read_table(folder / "tall.csv").to_parquet(folder / "parts", partition_cols=["arm"])
+    vectors = pd.DataFrame({"arm": np.resize(["a", "b"], 2400), "v": list(rng.normal(size=(2400, 50)))})
+    vectors.to_parquet(folder / "vectors.parquet", row_group_size=1000)
     return folder
 
 
@@ -71,6 +81,37 @@ def test_results_equal_the_local_ones(hd, cluster, data, command):
     record = hd(name, data / file, *flags, "--out-dir", "remote", "--cluster", cluster.file, "--json").record
     assert record["cluster"]["n_tasks"] > 1
     assert_same_tables("local", "remote")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pca wide.parquet --exclude y",
+        "feature-test wide.parquet --group arm --rows 50",
+        "mmd-test tall.parquet --group arm",
+        "mmd-test parts --group arm",
+        "mmd-test vectors.parquet --group arm",
+    ],
+)
+def test_workers_read_parquet_for_themselves(hd, cluster, data, command, monkeypatch):
+    name, file, *flags = command.split()
+    remote = [name, data / file, *flags, "--cluster", cluster.file, "--json", "--out-dir"]
+    record = hd(*remote, "remote").record
+    hd(name, data / file, *flags, "--out-dir", "local")
+    assert_same_tables("local", "remote")
+    monkeypatch.setattr(ClusterWorkers, "share", lambda self, files: False)
+    sent_once = hd(*remote, "sent").record["cluster"]["shared_bytes"]
+    assert_same_tables("local", "sent")
+    n_cells = record["input"]["n_samples"] * record["input"]["n_features"]
+    assert record["cluster"]["shared_bytes"] < sent_once - 3 * n_cells
+
+
+def test_another_file_under_the_same_path_is_not_shared(cluster, data):
+    file = SharedFile.at(data / "tall.npy")
+    with open_workers(RunOptions(cluster=str(cluster.file))) as workers:
+        assert workers.share([file])
+        assert not workers.share([file, replace(file, modified=file.modified - 1)])
+        assert not workers.share([replace(file, path=f"{file.path}.absent")])
 
 
 def test_a_matrix_travels_once_or_not_at_all(hd, cluster, data, tmp_path):
