@@ -1,6 +1,6 @@
 """Delimited text as a grid."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -15,7 +15,6 @@ from hdcli.tables.cells import Spelling
 from hdcli.tables.first_lines import is_comment, is_number
 from hdcli.tables.grid import Batch, Grid, sample_rows
 from hdcli.tables.layout import preamble_end, settle_layout
-from hdcli.tables.scratch import Shelf
 from hdcli.tables.streams import Chunk, count
 from hdcli.tables.tokens import LINE_FEED, QUOTE, SPACE, Tokens, tokenise
 
@@ -67,10 +66,6 @@ class TextBatch:
 @dataclass(kw_only=True, eq=False)
 class TextGrid(Grid):
     dialect: _Dialect
-    shelf: Shelf
-
-    def kept(self, piece: Chunk) -> Callable[[], Chunk]:
-        return self.shelf.keep(piece, len(piece.data))
 
     def open(self, piece: Chunk, needed_width: int) -> Batch:
         batch = _split_rows(_checked_text(piece, self.name), self.dialect)
@@ -91,9 +86,7 @@ class TextGrid(Grid):
         return batch
 
 
-def text_grid(
-    chunks: Iterator[Chunk], name: str, options: TableOptions, n_bytes: int | None, shelf: Shelf
-) -> Grid:
+def text_grid(chunks: Iterator[Chunk], name: str, options: TableOptions, n_bytes: int | None) -> Grid:
     head = _checked_text(_head(_after_lines(chunks, options.skip or 0), name), name)
     layout = settle_layout(head.data, head.first_line, name, options)
     spelling = Spelling(layout.decimal, options.na, options.not_na)
@@ -118,7 +111,6 @@ def text_grid(
         notices=layout.notices,
         doubts=layout.doubts,
         dialect=dialect,
-        shelf=shelf,
     )
 
 

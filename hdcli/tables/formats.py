@@ -16,7 +16,6 @@ from hdcli.options.reading import TableOptions
 from hdcli.tables import streams
 from hdcli.tables.delimited import text_grid
 from hdcli.tables.grid import Grid
-from hdcli.tables.scratch import Shelf
 
 # A path, - for standard input, a pandas frame or series, an array, or a grid that is open already.
 Data = Any
@@ -61,7 +60,8 @@ def _file_grid(file: io.BufferedReader, name: str, options: TableOptions, worker
     status = os.fstat(file.fileno())
     known_size = stat.S_ISREG(status.st_mode) and not streams.compression_of(file)
     blocks = streams.utf8_blocks(streams.expanded_blocks(file, name), name, options.encoding)
-    return _text(blocks, name, options, workers, status.st_size if known_size else None)
+    grid = _text(blocks, name, options, workers, status.st_size if known_size else None)
+    return replace(grid, path=_path(file)) if known_size else grid
 
 
 def _text(
@@ -69,7 +69,7 @@ def _text(
 ) -> Grid:
     # Splitting a line takes many times its size.
     chunks = streams.line_chunks(blocks, name, min(streams.MAX_LINE_BYTES, workers.spare_memory // 8))
-    return text_grid(chunks, name, options, size, Shelf(workers, name))
+    return text_grid(chunks, name, options, size)
 
 
 @contextmanager

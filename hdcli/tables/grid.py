@@ -1,6 +1,6 @@
 """A table as its file lays it out, before any column has a role. Every format is read through these."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -53,7 +53,8 @@ class Grid:
     pieces: Iterator[Any]  # cheap to make, in order; `open` does the work, on any thread
     sample: Batch  # the first few rows
     expected_rows: int | None = None  # roughly
-    separator: str | None = None
+    separator: str | None = None  # of text, whose pieces are chunks
+    path: str | None = None  # of text in a file that is not compressed
     has_header: bool = True
     index_columns: tuple[int, ...] = ()  # those that the file itself marks as row ids
     label_columns: tuple[int, ...] = ()  # those whose type is no quantity, whatever their text
@@ -64,10 +65,6 @@ class Grid:
     def open(self, piece: Any, needed_width: int) -> Batch:
         """A piece's rows. One with fewer than `needed_width` cells is an error."""
         raise NotImplementedError
-
-    def kept(self, piece: Any) -> Callable[[], Any]:
-        """A way to get the piece again after the input is closed, without holding much memory."""
-        return lambda: piece
 
     def stored(self, columns: Ints) -> Source | None:
         """The columns' values, if the format gives them without parsing."""

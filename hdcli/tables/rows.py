@@ -3,19 +3,21 @@
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hdcli.core.arrays import Floats, Ints, Texts
+from hdcli.core.arrays import Bytes, Floats, Ints, Texts
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, listed
 from hdcli.options.reading import TableOptions
 from hdcli.tables import arrow, names
 from hdcli.tables.formats import Data, open_grid
 from hdcli.tables.grid import Batch, Census, Grid
+from hdcli.tables.rereading import Rereader
 from hdcli.tables.scan import refusal
 from hdcli.tables.table import Table
 from hdcli.tables.where import Condition, selected
@@ -32,23 +34,41 @@ class Piece:
     needed_width: int
     conditions: list[tuple[int, Condition]]
     n_rows: int | None = None  # known, like the next, once the piece has been opened
-    is_plain: bool = False
+    is_plain: bool = False  # whether each line is one full row
+    chosen: Bytes | None = None  # of plain lines, as bits: those that meet the conditions
 
     def open(self) -> Batch:
-        batch = selected(
-            self.grid.open(self.content(), self.needed_width), self.conditions, self.grid.spelling
-        )
-        self.n_rows, self.is_plain = len(batch), batch.is_plain
+        whole = self.grid.open(self.content(), self.needed_width)
+        batch = selected(whole, self.conditions, self.grid.spelling)
+        if self.n_rows is None:
+            self.n_rows, self.is_plain = len(batch), whole.is_plain
+            if self.is_plain and len(batch) < len(whole):
+                self.chosen = np.packbits(np.bincount(batch.rows, minlength=len(whole)))
         return batch
 
     def verbatim(self, separator: str) -> bytes | None:
         """The rows as written, one to a line, if they can stand so in a file with this separator."""
-        if not (self.is_plain and separator == self.grid.separator and self.grid.spelling.decimal == "."):
+        if not self.is_plain or self.grid.spelling.decimal != ".":
             return None
         text: bytes = self.content().data
         while b"\r" in text and b"\r\n" in text:
             text = text.replace(b"\r\n", b"\n")
-        return text
+        if self.chosen is not None:
+            ends = 1 + np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+            lines = np.flatnonzero(np.unpackbits(self.chosen))
+            text = bytes(arrow.string_bytes(arrow.gather(text, np.append(0, ends)[lines], ends[lines])))
+        return text if separator == self.grid.separator else self._separated_by(separator, text)
+
+    def _separated_by(self, separator: str, text: bytes) -> bytes | None:
+        """Unless a cell has padding or quotes to lose, or would need quotes."""
+        own = self.grid.separator or ""
+        if any(mark.encode() in text for mark in set(separator + '"\r\t ') - {own}):
+            return None
+        codes = np.frombuffer(text, np.uint8)
+        separates = codes == ord(own)
+        if np.count_nonzero(separates) != (self.n_rows or 0) * (len(self.grid.columns) - 1):
+            return None
+        return (codes ^ separates.view(np.uint8) * np.uint8(ord(own) ^ ord(separator))).tobytes()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -167,9 +187,10 @@ def read_rows(inputs: Sequence[Data], options: TableOptions, workers: Workers) -
     pieces: list[Piece] = []
     grids: list[Grid] = []
     unread: Iterator[Piece] = iter(())
+    rereader = Rereader(workers)
     for data in inputs:
         pieces += unread  # only the last input stays open
-        unread = _pieces(data, options, workers)
+        unread = _pieces(data, options, workers, rereader)
         pieces.append(next(unread))
         grids.append(grid := pieces[-1].grid)
         if not np.array_equal(grid.columns, grids[0].columns):
@@ -191,7 +212,7 @@ def read_rows(inputs: Sequence[Data], options: TableOptions, workers: Workers) -
     )
 
 
-def _pieces(data: Data, options: TableOptions, workers: Workers) -> Iterator[Piece]:
+def _pieces(data: Data, options: TableOptions, workers: Workers, rereader: Rereader) -> Iterator[Piece]:
     with open_grid(data, options, workers) as grid:
         if grid.doubts:
             raise InputError(grid.doubts[0])
@@ -199,7 +220,9 @@ def _pieces(data: Data, options: TableOptions, workers: Workers) -> Iterator[Pie
         tests = [(names.position_of(grid.columns, each.column, grid.name), each) for each in conditions]
         needed_width = 1 + int(_numeric(grid).max(initial=-1))
         for content in grid.pieces:
-            yield Piece(grid, grid.kept(content), needed_width, tests)
+            is_text = grid.separator is not None  # other pieces only say where their rows are stored
+            kept = rereader.keep(content, grid.path) if is_text else repeat(content).__next__
+            yield Piece(grid, kept, needed_width, tests)
 
 
 def _numeric(grid: Grid) -> Ints:

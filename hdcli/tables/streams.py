@@ -26,6 +26,7 @@ _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "z
 class Chunk:
     data: bytes  # ends with a line feed
     first_line: int
+    end: int = 0  # how much of the stream lies up to and in it, where that is known
 
 
 class _CountingReader:
@@ -108,7 +109,7 @@ def utf8_blocks(blocks: Iterator[bytes], name: str, encoding: str | None) -> Ite
 def line_chunks(blocks: Iterator[bytes], name: str, max_line_bytes: int) -> Iterator[Chunk]:
     """Cut at line ends, but not inside a quoted cell."""
     held: list[bytes] = []
-    line, carriage_returns, waited = 1, None, False
+    line, end, carriage_returns, waited = 1, 0, None, False
     for block in blocks:
         if carriage_returns is None and (b"\n" in block or b"\r" in block[:-1]):
             carriage_returns = b"\n" not in block  # the line ends of old Macs, which Excel still offers
@@ -123,7 +124,7 @@ def line_chunks(blocks: Iterator[bytes], name: str, max_line_bytes: int) -> Iter
         waited = not cut
         held = [data[cut:]]
         if cut:
-            yield Chunk(data[:cut], line)
+            yield Chunk(data[:cut], line, end := end + cut)
             line += count(data, "\n", 0, cut)
     if rest := b"".join(held):
         yield Chunk(rest if rest.endswith(b"\n") else rest + b"\n", line)
