@@ -35,11 +35,11 @@ class Preparation:
     def apply(self, source: Source) -> Source:
         """A lazy view of any rows with the training columns. Its blocks are fresh arrays."""
         all_kept = len(self.kept) == source.shape[1]
-        return _Prepared(source if all_kept else Subset(source, columns=self.kept), self)
+        return Prepared(source if all_kept else Subset(source, columns=self.kept), self)
 
 
 @dataclass(frozen=True, eq=False)
-class _Prepared(View):
+class Prepared(View):
     preparation: Preparation
 
     def read(self, rows: Index = ALL, columns: Index = ALL) -> Floats:

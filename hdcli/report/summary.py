@@ -66,7 +66,7 @@ def _preview(table: Table) -> RenderableType:
     """The first rows, with as many columns from both ends as fit in 80 characters."""
     from hdcli.tables.typed_output import to_arrow
 
-    head = to_arrow(table, slice(_PREVIEW_ROWS))
+    head = to_arrow(table, _PREVIEW_ROWS)
     n_columns = head.num_columns
     shown = range(n_columns) if n_columns <= 6 else [0, 1, 2, None, n_columns - 2, n_columns - 1]
     columns = [[".."] * len(head) if each is None else head.column(each).to_pylist() for each in shown]

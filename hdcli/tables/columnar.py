@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hdcli.core.blocks import Mirrored, Source, Subset, spans
+from hdcli.core.scratch import Shelf
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError
 from hdcli.options.reading import TableOptions
@@ -16,7 +17,6 @@ from hdcli.tables import arrow
 from hdcli.tables.fields import Fields, Part
 from hdcli.tables.grid import Grid
 from hdcli.tables.parquet_slabs import open_parquet, slab_source
-from hdcli.tables.scratch import Shelf
 from hdcli.tables.store import Store
 from hdcli.tables.typed import PIECE_ROWS, Piece, passes_through, rows_to_read, typed_grid
 

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from hdcli.core.scratch import OpenFile, Shelf
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError
-from hdcli.tables.scratch import OpenFile, Shelf
 from hdcli.tables.streams import Chunk
 
 # The start of a file is held, so a small one takes no descriptor and may change once it is read.

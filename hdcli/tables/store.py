@@ -11,8 +11,8 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import ArraySource, Source, Stacked, Transposed, row_blocks, spans
+from hdcli.core.scratch import FileSource, Scratch
 from hdcli.core.workers import Workers
-from hdcli.tables.scratch import FileSource, Scratch
 
 _BAND_CELLS = 2**22
 

@@ -6,31 +6,58 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from hdcli.core.blocks import ALL, spans
+from hdcli.core.blocks import spans
 from hdcli.core.workers import Workers
 from hdcli.tables import arrow, vocabulary
 from hdcli.tables.cells import Spelling
-from hdcli.tables.rows import Rows, output_texts
+from hdcli.tables.rows import Rows
 from hdcli.tables.table import Block, Column, Patched, Table
+from hdcli.tables.typed_rows import numbers_if_lossless, typed_batches
 
 _GROUP_ROWS = 2**18
 # A cell is held as read, by columns and as encoded, in half of the spare memory.
 _BYTES_PER_CELL = 48
 
 
-def to_arrow(table: Table, rows: slice = ALL) -> Any:
-    """The table, or some of its rows."""
-    rows = slice(*rows.indices(table.n_rows)[:2])
-    n_rows = rows.stop - rows.start
-    arrays = (
-        [cells[rows] for cells in _input_columns(table.input_rows, rows.stop)] if table.input_rows else []
-    )
+def to_arrow(table: Table, n_rows: int | None = None) -> Any:
+    """The table, or its first rows."""
+    n_rows = table.n_rows if n_rows is None else min(n_rows, table.n_rows)
+    if table.input_rows is None:
+        return _with_parts([], table, slice(0, n_rows))
+    return next(_with_input_rows(table, table.input_rows, n_rows, n_rows))[:n_rows]
+
+
+def row_groups(table: Table, workers: Workers) -> Iterator[Any]:
+    """The table as at least one Arrow table, each small enough for the memory budget."""
+    table, step = with_typed_labels(table), group_rows(len(table.names), workers)
+    if table.input_rows is None:
+        return (_with_parts([], table, rows) for rows in spans(table.n_rows, step) or [slice(0, 0)])
+    return _with_input_rows(table, table.input_rows, table.n_rows, step)
+
+
+def group_rows(n_columns: int, workers: Workers) -> int:
+    return max(1, min(_GROUP_ROWS, workers.spare_memory // (_BYTES_PER_CELL * n_columns)))
+
+
+def _with_input_rows(table: Table, rows: Rows, n_rows: int, step: int) -> Iterator[Any]:
+    """Groups of whole pieces, each with `step` rows or a few more."""
+    held, start = [], 0
+    for columns, stop in zip(typed_batches(rows, n_rows), rows.bounds[1:].tolist(), strict=False):
+        held.append(columns)
+        if stop - start >= step or stop >= n_rows:
+            chunked = [pa.chunked_array(chunks) for chunks in zip(*held, strict=True)]
+            yield _with_parts(chunked, table, slice(start, stop))
+            held, start = [], stop
+
+
+def _with_parts(leading: list[Any], table: Table, rows: slice) -> Any:
+    arrays, n_rows = list(leading), rows.stop - rows.start
     for part in table.parts:
         if isinstance(part, Block):
             values = np.asfortranarray(part.source.read(rows)).ravel(order="F")
-            cells = arrow.from_numpy(values, np.isnan(values) if np.isnan(values).any() else None)
+            missing = np.isnan(values)
+            cells = arrow.from_numpy(values, missing if missing.any() else None)
             arrays += [cells.slice(column * n_rows, n_rows) for column in range(len(part.names))]
         else:
             arrays.append(_column(part.cells, rows))
@@ -43,7 +70,7 @@ def with_typed_labels(table: Table) -> Table:
     def typed(part: Column | Block) -> Column | Block:
         if isinstance(part, Block) or not part.is_label or vocabulary.ID.fullmatch(part.name):
             return part
-        cells = _as_numbers(arrow.strings(part.cells.values), Spelling())
+        cells = numbers_if_lossless(arrow.strings(part.cells.values), Spelling())
         if pa.types.is_string(cells.type) or cells.null_count == len(cells):
             return part
         values = arrow.raw_values(cells, np.int64 if pa.types.is_integer(cells.type) else np.float64)
@@ -58,50 +85,3 @@ def _column(cells: Patched, rows: slice) -> arrow.Array:
     if cells.texts is None:
         missing[cells.rows[(cells.rows >= rows.start) & (cells.rows < rows.stop)] - rows.start] = True
     return arrow.from_numpy(values, missing)
-
-
-def _input_columns(rows: Rows, n_rows: int) -> list[arrow.Array]:
-    def columns_of(piece: Any) -> list[arrow.Array]:
-        batch = piece.open()
-        if piece.grid.separator is None:
-            return [batch.typed(column) for column in rows.positions]
-        return [output_texts(batch, piece.grid, column) for column in rows.positions]
-
-    pieces = rows.pieces[: max(1, int(np.searchsorted(rows.bounds, n_rows)))]
-    columns = [pa.concat_arrays(parts) for parts in zip(*rows.workers.map(columns_of, pieces), strict=True)]
-    if rows.grid.separator is None:
-        return columns
-    spelling = Spelling(".", rows.grid.spelling.na, rows.grid.spelling.not_na)
-    return [
-        _as_numbers(cells, spelling) if name in rows.numeric and not vocabulary.ID.fullmatch(name) else cells
-        for name, cells in zip(rows.columns, columns, strict=True)
-    ]
-
-
-def _as_numbers(cells: arrow.Array, spelling: Spelling) -> arrow.Array:
-    """Text becomes numbers only where nothing is lost: not 007, a long integer or 1e-400."""
-    values, words = spelling.parse(cells)
-    lossy = pc.match_substring_regex(
-        cells, r"^-?0\d|^-?\d{16,}$|[eE][-+]?(30[89]|3[1-9]\d|[4-9]\d\d|\d{4,})$"
-    )
-    if words.any() or arrow.to_bools(lossy).any():
-        return cells
-    numbers = arrow.from_numpy(values, np.isnan(values))
-    whole = not np.isinf(values).any() and not any(
-        mark in bytes(arrow.string_bytes(cells)) for mark in b".eE"
-    )
-    return numbers.cast(pa.int64()) if whole else numbers
-
-
-def row_groups(table: Table, workers: Workers) -> Iterator[Any]:
-    """The table as at least one Arrow table, each small enough for the memory budget."""
-    table = with_typed_labels(table)
-    if table.input_rows:
-        yield to_arrow(table)
-    else:
-        step = group_rows(len(table.names), workers)
-        yield from (to_arrow(table, rows) for rows in spans(table.n_rows, step) or [ALL])
-
-
-def group_rows(n_columns: int, workers: Workers) -> int:
-    return max(1, min(_GROUP_ROWS, workers.spare_memory // (_BYTES_PER_CELL * n_columns)))

@@ -117,12 +117,19 @@ class Scratch:
     def append(self, content: Any) -> int:
         """Returns where the content starts."""
         start = self.size
+        self.write_at(content, start)
+        return start
+
+    def write_at(self, content: Any, offset: int) -> None:
+        """Contiguous bytes or a C-ordered array. Threads may write different ranges at once."""
+        rest = np.frombuffer(content, np.uint8)
+        self.size = max(self.size, offset + len(rest))
         try:
-            with open(self._descriptor, "wb", closefd=False) as writer:
-                self.size += writer.write(content)
+            while len(rest):
+                n_written = os.pwrite(self._descriptor, rest.data, offset)
+                rest, offset = rest[n_written:], offset + n_written
         except OSError as error:
             raise self._no_room(error.strerror) from None
-        return start
 
     def _no_room(self, reason: str | None) -> InputError:
         return InputError(
