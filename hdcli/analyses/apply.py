@@ -16,9 +16,9 @@ def apply(
 ) -> Result:
     saved = read_model(model)
     if saved.kind == "pca":
-        from hdcli.analyses import pca_model
+        from hdcli.analyses.pca.model import apply_model
 
-        return pca_model.apply_model(saved, data, options, reading, workers)
+        return apply_model(saved, data, options, reading, workers)
     if saved.kind != "lasso":
         raise InputError(
             f"the model {saved.name} is of the unknown kind {quoted(saved.kind)}; try a newer hd"

@@ -2,10 +2,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hdcli.analyses.pca import PcaDetails
+from hdcli.analyses.pca.analysis import PcaDetails
 from hdcli.analyses.result import Result
 from hdcli.core.arrays import Floats
 from hdcli.core.pca.equalise import NoiseTest
+from hdcli.core.pca.rank import after_equalising
 from hdcli.errors import InputError
 from hdcli.report.figure import MUTED, PALETTE
 from hdcli.report.figures.marks import Colouring, colouring, plain_log_labels, scatter, shortened
@@ -22,7 +23,7 @@ _FEWEST_IN_SCREE = 20
 def draw(result: Result, figure: "Figure", color: str | None) -> None:
     details: PcaDetails = result.details
     colours = _colours(details, color)
-    test = details.equalised() if (details.obstacle or "").startswith("unequal") else None
+    test = _noise_test(details) if (details.obstacle or "").startswith("unequal") else None
     with_test = test is not None and len(test.ratios) > 0
     panels = figure.subplot_mosaic(
         [["scores", "scree"], ["scores", "test" if with_test else "scree"]], width_ratios=[5, 4]
@@ -31,6 +32,14 @@ def draw(result: Result, figure: "Figure", color: str | None) -> None:
     _scree(panels["scree"], details)
     if test and with_test:
         _equalised(panels["test"], test)
+
+
+def _noise_test(details: PcaDetails) -> NoiseTest | None:
+    """It costs several fits, unless -k auto has run it."""
+    projection, choice = details.projection, details.choice
+    return choice.equalised or after_equalising(
+        choice.spectrum, projection.preparation.constant, projection.workers, details.options.seed
+    )
 
 
 def _colours(details: PcaDetails, color: str | None) -> Colouring | None:

@@ -2,9 +2,9 @@ import numpy as np
 from rich.console import RenderableType
 from rich.text import Text
 
-from hdcli.analyses.pca import PcaDetails
-from hdcli.analyses.pca_labels import Tracked
-from hdcli.analyses.pca_methods import component_names
+from hdcli.analyses.pca.analysis import PcaDetails
+from hdcli.analyses.pca.fit import component_names
+from hdcli.analyses.pca.labels import Tracked
 from hdcli.analyses.result import Result
 from hdcli.core.arrays import Floats, Texts
 from hdcli.errors import counted

@@ -1,6 +1,6 @@
 """`hd apply` with a model from `hd pca`."""
 
-from hdcli.analyses.pca_model import Projection
+from hdcli.analyses.pca.projection import Projection
 from hdcli.analyses.result import Result
 from hdcli.errors import counted
 from hdcli.report.figures.marks import shortened

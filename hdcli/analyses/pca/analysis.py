@@ -6,17 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hdcli.analyses import pca_probabilistic
 from hdcli.analyses.loading import Dataset, load
 from hdcli.analyses.missing import Gaps
-from hdcli.analyses.pca_labels import Tracked, tracked_labels
-from hdcli.analyses.pca_methods import Fit, by_autoencoder, by_svd, component_names
-from hdcli.analyses.pca_model import Projection, empty_rows, saved
-from hdcli.analyses.pca_rank import Choice, choose_rank
+from hdcli.analyses.pca.choice import Choice, choose_rank
+from hdcli.analyses.pca.fit import Fit, by_svd, component_names
+from hdcli.analyses.pca.labels import Tracked, tracked_labels
+from hdcli.analyses.pca.projection import Projection, empty_rows
 from hdcli.analyses.result import Result
-from hdcli.core.pca.equalise import NoiseTest
 from hdcli.core.pca.projection import whitening
-from hdcli.core.pca.rank import after_equalising
 from hdcli.core.pca.trust import Trust, trust
 from hdcli.core.preparation import Preparation, fit_preparation
 from hdcli.core.workers import Workers
@@ -46,7 +43,6 @@ class PcaDetails:
     tracked: list[Tracked | None]
     trust: Trust | None
     obstacle: str | None  # to the trust figures: a key of `_NO_TRUST`
-    equalised: Callable[[], NoiseTest | None]  # costs several fits, unless -k auto has run it
 
 
 def pca(data: Data, options: PcaOptions, reading: MatrixOptions, workers: Workers) -> Result:
@@ -81,11 +77,13 @@ def pca(data: Data, options: PcaOptions, reading: MatrixOptions, workers: Worker
         tracked=tracked_labels(matrix, fit.scores),
         trust=figures if isinstance(figures, Trust) else None,
         obstacle=None if isinstance(figures, Trust) else figures,
-        equalised=lambda: (
-            choice.equalised or after_equalising(choice.spectrum, preparation.constant, workers, options.seed)
-        ),
     )
     gap_notices = empty_rows(matrix, workers) if dataset.has_gaps else ()
+    files = {}
+    if options.save_model:
+        from hdcli.analyses.pca.model import saved
+
+        files[options.save_model] = saved(dataset, projection)
     return Result(
         command="pca",
         input=dataset.input,
@@ -93,7 +91,7 @@ def pca(data: Data, options: PcaOptions, reading: MatrixOptions, workers: Worker
         scalars=_scalars(details),
         notices=(*dataset.notices, *gap_notices, *choice.notices, *fit.notices, *_advice(details)),
         details=details,
-        files={options.save_model: saved(dataset, projection)} if options.save_model else {},
+        files=files,
     )
 
 
@@ -124,6 +122,8 @@ def _fitted(
 ) -> tuple[Fit, Choice]:
     n_observed = int(dataset.moments.count[preparation.kept].sum())
     if preparation.fill is None and n_observed < prepared.shape[0] * prepared.shape[1]:
+        from hdcli.analyses.pca.probabilistic import on_observed_cells
+
         if options.rank_rule == "gavish-donoho":
             raise InputError(
                 "--rank-rule gavish-donoho needs complete data; use plain -k auto, or --rank-rule bic"
@@ -132,14 +132,16 @@ def _fitted(
             dataset.matrix.source
         )
         choice = choose_rank(filled, preparation, options, workers)
-        return pca_probabilistic.on_observed_cells(
-            prepared, preparation, n_observed, choice, options, workers
-        )
+        return on_observed_cells(prepared, preparation, n_observed, choice, options, workers)
     choice = choose_rank(prepared.source, preparation, options, workers)
     if options.method == "autoencoder":
+        from hdcli.analyses.pca.autoencoder import by_autoencoder
+
         return by_autoencoder(dataset, preparation, choice, options, workers), choice
     if options.method == "ppca":
-        fit = pca_probabilistic.on_complete_data(prepared, choice, workers)
+        from hdcli.analyses.pca.probabilistic import on_complete_data
+
+        fit = on_complete_data(prepared, choice, workers)
     else:
         fit = by_svd(choice, workers)
     if options.center:

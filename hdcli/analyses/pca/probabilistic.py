@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from hdcli.analyses.pca_methods import Fit, component_names, encoded
-from hdcli.analyses.pca_rank import Choice
+from hdcli.analyses.pca.choice import Choice
+from hdcli.analyses.pca.fit import Fit, component_names, encoded
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import Source
 from hdcli.core.pca.equalise import NoiseTest

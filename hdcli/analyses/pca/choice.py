@@ -1,20 +1,21 @@
 """From -k and --rank-rule to a number of components, and a spectrum that holds them."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hdcli.core.blocks import Source
-from hdcli.core.pca import rank
-from hdcli.core.pca.equalise import NoiseTest
 from hdcli.core.pca.spectrum import Spectrum, leading_spectrum, prefers_iteration, whole_spectrum
 from hdcli.core.preparation import Preparation
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted
 from hdcli.options.pca import PcaOptions
 
+if TYPE_CHECKING:
+    from hdcli.core.pca.equalise import NoiseTest
+
 DEFAULT_COUNT = 10
-_BIC_IS_WEAK = "With more features than samples BIC misses clear components; prefer plain -k auto"
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,7 @@ class Choice:
     count: int
     spectrum: Spectrum
     basis: str = ""  # what a rule based its count on, as a phrase
-    equalised: NoiseTest | None = None
+    equalised: "NoiseTest | None" = None
     threshold: float | None = None  # Gavish and Donoho's, on the singular values
     notices: tuple[str, ...] = ()
 
@@ -50,43 +51,15 @@ def choose_rank(source: Source, preparation: Preparation, options: PcaOptions, w
         spectrum = leading_spectrum(
             source, count, workers, centred=options.center, offset=offset, seed=options.seed
         )
-    choice = _by_rule(spectrum, preparation, options, workers)
-    spectrum = choice.spectrum.reaching(max(choice.count + spare, 1), workers, options.seed)
-    return _within_rank(replace(choice, spectrum=spectrum), most - spare, options)
-
-
-def _by_rule(spectrum: Spectrum, preparation: Preparation, options: PcaOptions, workers: Workers) -> Choice:
     if spectrum.complete and not len(spectrum.squares):
         raise InputError("the features vary by no more than their rounding, so there are no components")
-    if options.share:
-        count, spectrum = rank.by_share(spectrum, options.share, workers, options.seed)
-        return Choice(count, spectrum, f"the fewest that hold {100 * options.share:.10g}% of the variance")
-    if options.rank_rule == "gavish-donoho":
-        count, threshold = rank.gavish_donoho(spectrum)
-        return Choice(count, spectrum, "above Gavish and Donoho's threshold", threshold=threshold)
-    if options.rank_rule == "bic":
-        most = min(spectrum.freedom) // 2
-        n, p = spectrum.source.shape
-        notices = (_BIC_IS_WEAK,) if p > n else ()
-        return Choice(rank.likelihoods(spectrum, most).best(most), spectrum, "least BIC", notices=notices)
-    if options.rank_rule:
-        return _above_noise(spectrum, preparation, options.seed, workers)
-    return Choice(options.count or DEFAULT_COUNT, spectrum)
+    choice = Choice(options.count or DEFAULT_COUNT, spectrum)
+    if options.share or options.rank_rule:
+        from hdcli.analyses.pca.rules import by_rule
 
-
-def _above_noise(spectrum: Spectrum, preparation: Preparation, seed: int, workers: Workers) -> Choice:
-    count = rank.under_equal_noise(spectrum, preparation.constant, workers) if spectrum.complete else None
-    if count is not None:
-        return Choice(count, spectrum, "above the noise edge")
-    test = rank.after_equalising(spectrum, preparation.constant, workers, seed)
-    if test and not len(test.ratios):  # equalising found no noise, which one more component confirms
-        spectrum = spectrum.reaching(test.rank + 1, workers, seed)
-        test = None if spectrum.complete and len(spectrum.squares) == test.rank else test
-    if test is None:
-        return Choice(len(spectrum.squares), spectrum, "the rank of the data, which has no noise")
-    capped = f"-k auto stopped at {test.rank}, half of the spectrum; more components may be real"
-    notices = (capped,) if test.capped else ()
-    return Choice(test.rank, spectrum, "above the noise, once that is made equal", test, notices=notices)
+        choice = by_rule(spectrum, preparation, options, workers)
+    spectrum = choice.spectrum.reaching(max(choice.count + spare, 1), workers, options.seed)
+    return _within_rank(replace(choice, spectrum=spectrum), most - spare, options)
 
 
 def _within_rank(choice: Choice, most: int, options: PcaOptions) -> Choice:

@@ -1,0 +1,74 @@
+"""`hd pca --method autoencoder`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hdcli.analyses.loading import Dataset
+from hdcli.analyses.pca.choice import Choice
+from hdcli.analyses.pca.fit import Fit, by_svd
+from hdcli.core.blocks import ArraySource
+from hdcli.core.pca.autoencoder import fit_autoencoder, rows_to_learn_from
+from hdcli.core.pca.projection import squared_residuals
+from hdcli.core.pca.training import Design
+from hdcli.core.preparation import Preparation
+from hdcli.core.workers import Workers
+from hdcli.errors import InputError, counted
+from hdcli.options.pca import PcaOptions
+
+_FEWEST_ROWS_TO_HOLD_OUT = 10
+
+
+def by_autoencoder(
+    dataset: Dataset, preparation: Preparation, choice: Choice, options: PcaOptions, workers: Workers
+) -> Fit:
+    source, total = choice.spectrum.source, choice.spectrum.total
+    n = source.shape[0]
+    if n < _FEWEST_ROWS_TO_HOLD_OUT:
+        raise InputError(
+            f"--method autoencoder needs {_FEWEST_ROWS_TO_HOLD_OUT} samples to hold some out, not {n}"
+        )
+    most = rows_to_learn_from(n) - 1
+    if (options.count or 0) > most:
+        raise InputError(f"-k {options.count} is too many: with rows held out, at most {most} can be judged")
+    if not choice.count:
+        return replace(
+            by_svd(choice, workers), notices=("With no component, there is no autoencoder to train",)
+        )
+    design = Design(
+        rank=min(choice.count, most),
+        activation=options.activation or "",
+        hidden=options.hidden or 0,
+        activate_output=options.activate_output,
+        most_steps=options.max_steps or 0,
+        seed=options.seed,
+    )
+    recipe = dataset.recipe(center=options.center, scale=options.scale)
+    network, held_out = fit_autoencoder(dataset.matrix.source, recipe, preparation, design, workers)
+    scores = network.encode(source, workers)
+    # A code unit's share is what it adds to the reconstruction from those before it.
+    errors = [
+        squared_residuals(
+            source, network, ArraySource(scores * (np.arange(design.rank) <= last)), workers
+        ).sum()
+        for last in range(design.rank)
+    ]
+    unfinished = (
+        f"The autoencoder was still improving after {counted(design.most_steps, 'step')}; see --max-steps"
+    )
+    return Fit(
+        projector=network,
+        scores=ArraySource(scores),
+        loadings=network.encoder / np.linalg.norm(network.encoder, axis=0),
+        variances=np.sum(scores**2, axis=0) / (n - 1),
+        proportions=-np.diff(errors, prepend=total) / total,
+        total_variance=total / (n - 1),
+        scalars={
+            "held_out_error": held_out.autoencoder,
+            "held_out_error_pca": held_out.pca,
+            "n_held_out": held_out.n_rows,
+            "steps": held_out.steps,
+            "converged": held_out.converged,
+        },
+        notices=() if held_out.converged else (unfinished,),
+    )
