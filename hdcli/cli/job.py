@@ -93,12 +93,13 @@ class Job:
 
             figure_format(self.figure.plot)
 
-    def _check_sizes(self, workers: "Workers", sizes: "TableSizes") -> None:
+    def _check_sizes(self, workers: "Workers", sizes: "TableSizes") -> list[str]:
         from hdcli.tables.write import Format
 
         Format.of(self.output.output or "").check(*next(iter(sizes.values())), workers)
         for name, size in sizes.items():
             Format.of(self._in_out_dir(name)).check(*size, workers)
+        return list(sizes)[: 1 if self.output.out_dir is None else None]
 
     def _in_out_dir(self, table: str) -> str:
         return os.path.join(self.output.out_dir or "", f"{table}.{(self.output.format or 'csv').lstrip('.')}")

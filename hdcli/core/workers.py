@@ -34,8 +34,8 @@ def untracked(label: str, total: int | None) -> AbstractContextManager[Advance]:
     return nullcontext(lambda steps: None)
 
 
-def _any_size(sizes: TableSizes) -> None:
-    pass
+def _none_written(sizes: TableSizes) -> list[str]:
+    return []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,8 @@ class Workers:
     cluster: str | None = None  # where `distribute` sends its pieces
     track: Tracker = untracked
     # An analysis calls this before its work, so that an output which cannot take a table refuses early.
-    announce: Callable[[TableSizes], None] = _any_size
+    # It returns those of the tables that will be written.
+    announce: Callable[[TableSizes], list[str]] = _none_written
 
     def map(
         self, function: Callable[..., R], pieces: Iterable[Any], *shared: Any, label: str | None = None

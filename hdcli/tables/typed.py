@@ -229,17 +229,18 @@ def frame_grid(frame: Any, name: str, options: TableOptions) -> Grid:
     frame = frame.iloc[: rows_to_read(name, len(frame), len(frame.columns), options)]
     index = frame.index
     levels = [] if counts_rows(index) else [index.get_level_values(level) for level in range(index.nlevels)]
-    kinds = np.array([dtype.kind for dtype in frame.dtypes])
+    kinds = np.array([dtype.kind for dtype in frame.dtypes.tolist()])
     is_stored = np.isin(kinds, list("fiu")) & (not passes_through(options))
     stored = np.flatnonzero(is_stored)
     values = frame.iloc[:, as_slice(stored)].to_numpy(dtype=np.float64, na_value=np.nan)
     series = dict(enumerate(levels))
-    for column in [*np.flatnonzero(~is_stored), *stored[rounds_integers(values)]]:
+    rounded = stored[rounds_integers(values)] if (kinds[stored] != "f").any() else []
+    for column in [*np.flatnonzero(~is_stored), *rounded]:
         series[len(levels) + int(column)] = frame.iloc[:, column]
     originals = {column: from_pandas(cells) for column, cells in series.items()}
     slots = np.append(np.full(len(levels), -1), np.where(is_stored, np.cumsum(is_stored) - 1, -1))
     names = ["" if level.name is None else str(level.name) for level in levels] + list(
-        map(str, frame.columns)
+        map(str, frame.columns.tolist())
     )
     pieces = [(slice(0, len(frame)), lambda: originals)]
     columns, index_columns = np.array(names, dtype=object), tuple(range(len(levels)))

@@ -1,5 +1,6 @@
 """The Python functions give what the commands give."""
 
+import pickle
 import subprocess
 import sys
 
@@ -149,3 +150,36 @@ def test_other_kinds_of_data():
 def test_values_for_a_column_never_replace_a_feature(khan):
     other = pd.Series(np.arange(63.0), khan.index, name="g0001")
     assert hdcli.lasso(khan, target=other, lambda_=1).record["input"]["n_features"] == 60
+
+
+def test_several_columns_of_values(khan):
+    named = hdcli.feature_test(khan, group="tumor", covariates=["g0001", "g0002"]).tests
+    rest, covariates = khan.drop(columns=["g0001", "g0002"]), khan[["g0001", "g0002"]]
+    for data, given in [(khan, covariates), (rest, covariates[::-1]), (rest, covariates.to_numpy())]:
+        pd.testing.assert_frame_equal(hdcli.feature_test(data, group="tumor", covariates=given).tests, named)
+    with pytest.raises(hdcli.InputError, match="shape"):
+        hdcli.lasso(rest, target=covariates)
+
+
+@pytest.mark.parametrize("kind", [np.array, pd.DataFrame])
+def test_changing_the_data_later_changes_no_table(kind):
+    values = np.random.default_rng(0).normal(size=(2, 30, 40))
+    a, b = (kind(each.copy()) for each in values)
+    results = [hdcli.pca(a), hdcli.mmd_test(a, b)]
+    getattr(a, "iloc", a)[:10] = 0.0
+    for late, expected in zip(
+        results, [hdcli.pca(kind(values[0])), hdcli.mmd_test(*map(kind, values))], strict=True
+    ):
+        for table in expected.tables:
+            pd.testing.assert_frame_equal(getattr(late, table), getattr(expected, table))
+
+
+@pytest.mark.parametrize(("name", "options"), [call[:2] for call in CALLS], ids=[call[0] for call in CALLS])
+def test_a_result_survives_pickling(khan, name, options):
+    results = getattr(hdcli, name)(khan, **options)
+    copy = pickle.loads(pickle.dumps(results))
+    assert (repr(copy), copy.record, copy.notices) == (repr(results), results.record, results.notices)
+    for table in results.tables:
+        pd.testing.assert_frame_equal(getattr(copy, table), getattr(results, table))
+    with pytest.raises(hdcli.HdError, match="pickled"):
+        copy.plot()

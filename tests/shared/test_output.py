@@ -218,3 +218,16 @@ def test_a_terminal_gets_the_first_rows_and_how_to_save_them():
 )
 def test_bad_usage_is_one_line(hd, small, flags):
     assert len(hd("inspect", small, *flags, code=2).err.splitlines()) == 1
+
+
+def test_parquet_too_wide_for_the_budget_is_refused_and_narrower_is_written_in_groups(hd):
+    values = np.random.default_rng(0).normal(size=(200, 5000))
+    np.save("x.npy", values)
+    assert (
+        "5,001 columns as Parquet"
+        in hd("inspect", "x.npy", "-o", "x.parquet", "--memory", "220M", code=2).err
+    )
+    assert not os.path.exists("x.parquet")
+    hd("inspect", "x.npy", "-o", "x.parquet", "--memory", "240M")
+    assert pq.read_metadata("x.parquet").num_row_groups > 1
+    np.testing.assert_array_equal(pd.read_parquet("x.parquet").iloc[:, 1:], values)
