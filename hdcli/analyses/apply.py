@@ -25,6 +25,6 @@ def apply(
         )
     if options.reconstruct or options.complete:
         raise InputError(f"--reconstruct and --complete need a pca model, and {saved.name} is from lasso")
-    from hdcli.analyses import lasso_model
+    from hdcli.analyses.lasso import model as lasso_model
 
     return lasso_model.apply_model(saved, data, reading, workers)

@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from hdcli.core.lasso.folds import shuffled
-from hdcli.core.lasso.validation import Curve
+from hdcli.core.lasso.outcome import Curve
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError
 from tests.lasso.support import dense, run, sample

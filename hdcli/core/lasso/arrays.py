@@ -5,7 +5,8 @@ import numpy as np
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import ArraySource
 from hdcli.core.lasso.families import FAMILIES
-from hdcli.core.lasso.path import REPORTED_TOLERANCE, Tracer, default_lambdas
+from hdcli.core.lasso.outcome import REPORTED_TOLERANCE
+from hdcli.core.lasso.path import Tracer, default_lambdas
 from hdcli.core.lasso.problem import Problem
 from hdcli.core.lasso.trainer import Trainer
 from hdcli.core.workers import Workers

@@ -1,47 +1,71 @@
 """The working set's columns: the only part of the design that the solver touches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
-from hdcli.core.blocks import BLOCK_CELLS, spans
+from hdcli.core.blocks import ALL, BLOCK_CELLS, spans
 from hdcli.core.lasso import kernels
+from hdcli.core.lasso.column_file import ColumnFile
 from hdcli.core.lasso.families import Curvature
+
+_Loaded = tuple[Floats, Ints, Ints]  # the first three arguments of the kernels
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
     """Column j of the working set is row `slots[j]` of `values`. Coordinates are as in `kernels`."""
 
-    values: Floats
+    values: Floats | ColumnFile
     slots: Ints
+    lengths: Ints  # past which each column is zero
+
+    def loaded(self, coordinates: Ints, n_outputs: int) -> Iterator[tuple[slice, _Loaded]]:
+        """The coordinates in runs, each with its columns in memory."""
+        if isinstance(self.values, np.ndarray):
+            yield ALL, (self.values, self.slots, self.lengths)
+            return
+        slots = np.zeros(len(self.slots), dtype=int)
+        ends = np.flatnonzero(np.diff(coordinates // n_outputs, append=-1)) + 1
+        for run in spans(len(ends), BLOCK_CELLS // 2 // self.values.shape[1]):
+            wanted = coordinates[ends[run] - 1] // n_outputs
+            slots[wanted] = np.arange(len(wanted))
+            part = slice(ends[run.start - 1] if run.start else 0, ends[run.stop - 1])
+            yield part, (self.values[self.slots[wanted], ALL], slots, self.lengths)
 
     def products(self, coordinates: Ints, vectors: Floats) -> Floats:
-        out = np.empty((len(vectors), len(coordinates)))
-        kernels.products(self.values, self.slots, coordinates, vectors, out)
-        return out
+        """The vectors' type sets the precision of the sums."""
+        parts = []
+        for part, columns in self.loaded(coordinates, vectors.shape[1]):
+            parts.append(np.empty((len(vectors), len(coordinates[part]))))
+            kernels.products(*columns, coordinates[part], vectors, parts[-1])
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
 
-    def combine(self, coefficients: Floats, like: Floats) -> Floats:
-        """The linear predictor of the coefficients, shaped as `like`."""
-        eta = np.zeros(like.shape)
-        kernels.accumulate(self.values, self.slots, coefficients, eta)
+    def combine(self, coefficients: Floats) -> Floats:
+        """The linear predictor of the coefficients."""
+        eta = np.zeros((len(coefficients) // len(self.slots), self.values.shape[1]))
+        used = np.flatnonzero(coefficients)
+        for part, columns in self.loaded(used, len(eta)):
+            kernels.accumulate(*columns, used[part], coefficients, eta)
         return eta
 
     def hessian_rows(self, wanted: Ints, against: Ints, curvature: Curvature) -> Floats:
         n_outputs, n = curvature.diagonal.shape
         out = np.empty((len(wanted), len(against)))
         # The weighted columns should stay in cache while the others go by.
-        for part in spans(len(wanted), max(4, 2**16 // (n_outputs * n) // 4 * 4)):
+        for part in spans(
+            len(wanted), max(2**16 // (n_outputs * n) // 4 * 4, min(4, 2**20 // (n_outputs * n)))
+        ):
             column, output = np.divmod(wanted[part], n_outputs)
-            z = self.values[self.slots[column]]
+            z = self.values[self.slots[column], ALL]
             if curvature.coupling is None:
                 vectors = (z * curvature.diagonal)[:, None]
             else:
                 vectors = (z * -curvature.coupling[output])[:, None] * curvature.coupling
                 vectors[np.arange(len(z)), output] += z * curvature.diagonal[output]
-            kernels.products(self.values, self.slots, against, vectors, out[part])
+            out[part] = self.products(against, vectors)
         return out
 
     def hessian(self, coordinates: Ints, curvature: Curvature) -> Floats:
@@ -59,32 +83,3 @@ class Columns:
                 weighted = z * curvature.coupling[output, rows]
                 hessian -= weighted @ weighted.T
         return hessian
-
-
-@dataclass(frozen=True, eq=False)
-class StreamedColumns:
-    """A working set too tall for memory. Each operation is a pass over its blocks of rows."""
-
-    blocks: Callable[[], Iterator[tuple[slice, Columns]]]
-
-    def products(self, coordinates: Ints, vectors: Floats) -> Floats:
-        parts = (block.products(coordinates, vectors[:, :, rows].copy()) for rows, block in self.blocks())
-        return sum(parts, np.zeros(()))
-
-    def combine(self, coefficients: Floats, like: Floats) -> Floats:
-        return np.hstack([block.combine(coefficients, like[:, rows]) for rows, block in self.blocks()])
-
-    def hessian_rows(self, wanted: Ints, against: Ints, curvature: Curvature) -> Floats:
-        parts = (block.hessian_rows(wanted, against, _on(curvature, rows)) for rows, block in self.blocks())
-        return sum(parts, np.zeros(()))
-
-    def hessian(self, coordinates: Ints, curvature: Curvature) -> Floats:
-        return sum(
-            (block.hessian(coordinates, _on(curvature, rows)) for rows, block in self.blocks()), np.zeros(())
-        )
-
-
-def _on(curvature: Curvature, rows: slice) -> Curvature:
-    return Curvature(
-        curvature.diagonal[:, rows], None if curvature.coupling is None else curvature.coupling[:, rows]
-    )

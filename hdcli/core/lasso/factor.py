@@ -1,12 +1,12 @@
 """A Cholesky factor of the Hessian on the active coordinates, updated as they come and go."""
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
 
 from hdcli.core.arrays import Bools, Floats, Ints
 from hdcli.core.compiled import kernel
-from hdcli.core.lasso.columns import Columns, StreamedColumns
+from hdcli.core.lasso.columns import Columns
 from hdcli.core.lasso.families import Curvature
+from hdcli.core.lasso.lapack import upper_cholesky
 
 # The diagonal is raised by this share, so that duplicate columns, or more columns than rows, still factorise.
 # A step along a direction of no curvature is then long, and ends where a coefficient reaches zero.
@@ -19,21 +19,21 @@ class Factor:
     Both move along a path. The factor then only preconditions, which costs iterations but no accuracy.
     """
 
-    def __init__(
-        self, columns: Columns | StreamedColumns, coordinates: Ints, curvature: Curvature, l2: Floats
-    ) -> None:
+    def __init__(self, columns: Columns, coordinates: Ints, curvature: Curvature, l2: Floats) -> None:
         self.curvature = curvature
         self._least = _JITTER * max(float(curvature.diagonal.sum()), 1e-200)
         self.members = coordinates[np.argsort(coordinates % len(curvature.diagonal), kind="stable")]
-        hessian = columns.hessian(self.members, curvature)
-        diagonal, jitter, failed = hessian.diagonal() + l2[self.members], _JITTER, True
-        while failed:
-            np.fill_diagonal(hessian, diagonal * (1 + jitter) + self._least * (jitter / _JITTER))
-            lower, failed = dpotrf(hessian.T, lower=True, clean=False)
+        self._upper = upper = columns.hessian(self.members, curvature)
+        diagonal, jitter = upper.diagonal() + l2[self.members], _JITTER
+        while True:
+            np.fill_diagonal(upper, diagonal * (1 + jitter) + self._least * (jitter / _JITTER))
+            if upper_cholesky(upper):
+                return
             jitter *= 100
-        self._upper = np.ascontiguousarray(lower.T)
+            for i in range(len(upper)):
+                upper[i, i:] = upper[i:, i]
 
-    def add(self, columns: Columns | StreamedColumns, entering: Ints, l2: Floats) -> None:
+    def add(self, columns: Columns, entering: Ints, l2: Floats) -> None:
         size = len(self.members)
         self.members = np.concatenate([self.members, entering])
         if len(self.members) > len(self._upper):

@@ -28,6 +28,13 @@ class Curvature:
             product -= self.coupling * (self.coupling * change).sum(axis=-2, keepdims=True)
         return product
 
+    def across(self, output: int, change: Floats) -> Floats:
+        """What the other outputs give to one output of `times`; empty if there are none."""
+        if self.coupling is None:
+            return np.empty(0)
+        own = self.coupling[output]
+        return own * (own * change[output] - (self.coupling * change).sum(axis=0))
+
     def within(self, output: int) -> Floats:
         """The matrices' entry (output, output)."""
         if self.coupling is None:

@@ -10,22 +10,16 @@ import numpy as np
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.blocks import Index
 from hdcli.core.lasso import ridge, subset
-from hdcli.core.lasso.design import Path, Training
 from hdcli.core.lasso.path import SMALLEST_RATIO, Tracer, default_lambdas
+from hdcli.core.lasso.plan import Method
 from hdcli.core.lasso.problem import Models, Problem
 from hdcli.core.lasso.relaxed import relaxed
+from hdcli.core.lasso.training import Path, Training
 
 # The reported fit is solved well past what is promised of it.
 FINAL_TOLERANCE = 1e-9
 _EXTENSION_STEPS = 25
 _SATURATED = 0.999  # share of the deviance explained
-
-
-@dataclass(frozen=True, kw_only=True)
-class Method:
-    adaptive: bool = False
-    gammas: tuple[float, ...] = ()  # of the relaxed lasso, descending; each lambda gives a fit for each
-    best_subset: bool = False  # the settings are sizes, not lambdas
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -127,9 +121,10 @@ class PathFitter(Fitter):
         return self._relaxed(path, lambdas, () if gamma is None else (gamma,), FINAL_TOLERANCE)
 
     def _relaxed(self, path: Path, lambdas: Floats, gammas: tuple[float, ...], tolerance: float) -> Fits:
-        training = self.tracer.training
+        training, is_saturated = self.tracer.training, self._is_saturated(path, self.tracer)
+        self.tracer.rest()
         shown = relaxed(training, path, lambdas, np.array(gammas), tolerance) if gammas else path
-        return self._fits(shown, path, self._is_saturated(path, self.tracer))
+        return self._fits(shown, path, is_saturated)
 
     def _is_saturated(self, path: Path, tracer: Tracer) -> bool:
         """Classes all but separated, or a coefficient for every row and next to no residual."""

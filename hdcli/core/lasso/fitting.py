@@ -1,78 +1,38 @@
 """A whole regression: the candidates, the choice among them, and the one fit to report."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from hdcli.core.arrays import Floats, Ints
-from hdcli.core.blocks import spans
+from hdcli.core.arrays import Floats
+from hdcli.core.blocks import BLOCK_CELLS, spans
 from hdcli.core.lasso import ridge
-from hdcli.core.lasso.design import Path
-from hdcli.core.lasso.fitters import FINAL_TOLERANCE, Fits, Fitter, Method, PathFitter, RidgeFitter, fitter
-from hdcli.core.lasso.folds import Folds
-from hdcli.core.lasso.path import PATH_TOLERANCE, SMALLEST_RATIO
+from hdcli.core.lasso.fitters import FINAL_TOLERANCE, Fits, Fitter, PathFitter, RidgeFitter, fitter
+from hdcli.core.lasso.outcome import PATH_TOLERANCE, NothingToFit, Regression
+from hdcli.core.lasso.path import SMALLEST_RATIO
+from hdcli.core.lasso.plan import Method, Plan
 from hdcli.core.lasso.problem import Models, Problem
-from hdcli.core.lasso.splitting import Splits, Splitting, split_repeatedly
+from hdcli.core.lasso.splitting import split_repeatedly
 from hdcli.core.lasso.subset import exhaustive_size
 from hdcli.core.lasso.trainer import SMALL_CELLS, Trainer
-from hdcli.core.lasso.validation import Curve, Validation, cross_validate, leave_one_out, locate
+from hdcli.core.lasso.training import Path
+from hdcli.core.lasso.validation import Validation, cross_validate, leave_one_out, locate
 from hdcli.core.workers import Workers
-
-
-class NothingToFit(ValueError):
-    """No feature could enter the model at any penalty."""
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Plan:
-    """The setting comes from the first of `setting`, `budget` and `folds` that is given, else by leave-one-out."""
-
-    method: Method
-    setting: float | None = None  # lambda, or the size of the subset
-    budget: float | None = None  # the penalised coefficients' L1 norm
-    folds: Folds | None = None
-    one_se: bool = True
-    splitting: Splitting | None = None
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Regression:
-    """The arrays have an entry for each candidate, from the simplest model to the most complex."""
-
-    settings: Floats
-    gammas: Floats | None
-    sizes: Ints
-    curve: Curve | None
-    chosen: int
-    largest: float  # the first of the usual settings
-    model: Models
-    held_out_eta: Floats | None  # (K, n) of the chosen candidate
-    violation: float  # of the reported fit
-    path_violation: float  # the largest in any other
-    is_saturated: bool  # the last candidate
-    l1_norm: float  # of the reported fit's penalised coefficients, on the scale of the penalty
-    exhaustive_size: int  # up to which a best subset is certain
-    splits: Splits | None
-    stages: list[Fits]
-
-    def path(self) -> Iterator[Models]:
-        """Every candidate's coefficients, a few at a time."""
-        for stage in self.stages:
-            yield from map(stage.models, spans(len(stage.sizes), 25))
 
 
 def regress(problem: Problem, plan: Plan, workers: Workers) -> Regression:
     n, p = problem.source.shape
     is_small = n * p <= SMALL_CELLS
     # Small problems can afford far more digits than are promised.
-    tolerance = 1e-5 if is_small else PATH_TOLERANCE / 2
+    tolerance = 1e-5 if is_small else 0.8 * PATH_TOLERANCE
     folds = plan.folds
     parts = [folds.test_rows(fold) for fold in folds.held_out] if folds and not folds.forward else None
     if is_small:  # their time goes to the interpreter, which threads would only contend for
         workers = replace(workers, threads=1)
-    trainer = Trainer(problem, workers, parts)
-    whole = _whole_fitter(trainer, plan.method, workers)
+    trainer = Trainer(problem, workers, parts, _method_bytes(problem, plan))
+    whole = _whole_fitter(trainer, plan.method)
     grid = whole.grid()
     if not len(grid) and plan.setting is None:
         raise NothingToFit
@@ -82,12 +42,12 @@ def regress(problem: Problem, plan: Plan, workers: Workers) -> Regression:
         stages = [whole.fit(settings, tolerance)]
     else:
         if folds:
-            validation = cross_validate(trainer, whole, grid, folds, tolerance, workers)
+            validation = cross_validate(trainer, whole, grid, folds, tolerance)
         else:
             assert isinstance(whole, RidgeFitter)
             validation = leave_one_out(trainer, whole, grid)
         settings, stages = validation.settings, validation.stages
-    splits = split_repeatedly(trainer, plan.splitting, tolerance, workers) if plan.splitting else None
+    splits = split_repeatedly(trainer, plan.splitting, tolerance) if plan.splitting else None
     gammas = np.tile(plan.method.gammas, len(settings)) if plan.method.gammas else None
     each = len(plan.method.gammas) or 1
     curve = validation.curve if validation else None
@@ -114,17 +74,29 @@ def regress(problem: Problem, plan: Plan, workers: Workers) -> Regression:
         l1_norm=_l1_norm(whole, final.path),
         exhaustive_size=exhaustive_size(len(whole.training.penalised)),
         splits=splits,
-        stages=stages,
+        path=partial(_candidates, stages, 2 * BLOCK_CELLS // (p * len(problem.y))),
     )
 
 
-def _whole_fitter(trainer: Trainer, method: Method, workers: Workers) -> Fitter:
-    problem, training = trainer.problem, trainer.training(trainer.problem.rows)
-    if problem.l1_ratio == 0 or method.adaptive:
-        workers.require(workers.threads * ridge.working_bytes(training), "Ridge regression's Gram matrix")
-    if problem.l1_ratio == 0 and (problem.is_gaussian or training.n_rows <= len(training.ids)):
-        training = training.exact()  # its components also give the reported fit
-    return fitter(problem, training, method)
+def _candidates(stages: list[Fits], most: int) -> Iterator[Models]:
+    for stage in stages:
+        yield from map(stage.models, spans(len(stage.sizes), min(25, most) if stage.holds_design else 25))
+
+
+def _method_bytes(problem: Problem, plan: Plan) -> tuple[float, str]:
+    """What one fit must hold beyond the solver's vectors, and what that is."""
+    n, p = problem.source.shape
+    p = min(p, problem.recipe.top_variable or p)
+    if problem.l1_ratio == 0 or plan.method.adaptive:
+        return ridge.working_bytes(n, p), "Ridge regression's Gram matrix"
+    return 0, "The fit"
+
+
+def _whole_fitter(trainer: Trainer, method: Method) -> Fitter:
+    problem = trainer.problem
+    # Ridge's components also give the reported fit.
+    is_exact = problem.l1_ratio == 0 and (problem.is_gaussian or len(problem.rows) <= trainer.design.shape[0])
+    return fitter(problem, trainer.training(problem.rows, is_exact), method)
 
 
 def _down_to(whole: Fitter, grid: Floats, plan: Plan) -> Floats:

@@ -1,7 +1,7 @@
 """The compiled loops over the design's columns.
 
 `columns` holds one column of the design in each row, in single or double precision.
-Coordinate c is the coefficient of column `slots[c // K]` in output `c % K`.
+Coordinate c is the coefficient of column `slots[c // K]` in output `c % K`. Past `lengths[c // K]` that column is 0.
 """
 
 from hdcli.core.arrays import Bools, Floats, Ints
@@ -9,16 +9,19 @@ from hdcli.core.compiled import kernel
 
 
 @kernel
-def products(columns: Floats, slots: Ints, coordinates: Ints, vectors: Floats, out: Floats) -> None:
+def products(
+    columns: Floats, slots: Ints, lengths: Ints, coordinates: Ints, vectors: Floats, out: Floats
+) -> None:
     """out[m, a] = the column of coordinate a times vectors[m, its output]. `vectors` is (M, K, n)."""
-    n_vectors, n_outputs, n = vectors.shape
+    n_vectors, n_outputs, _ = vectors.shape
+    zero = vectors.dtype.type(0)
     for a in range(len(coordinates)):
-        z, k = columns[slots[coordinates[a] // n_outputs]], coordinates[a] % n_outputs
-        m = 0
+        j, k = divmod(coordinates[a], n_outputs)
+        z, m = columns[slots[j], : lengths[j]], 0
         while m + 4 <= n_vectors:  # four at a time, to load the column less often
             v0, v1, v2, v3 = vectors[m, k], vectors[m + 1, k], vectors[m + 2, k], vectors[m + 3, k]
-            s0 = s1 = s2 = s3 = 0.0
-            for i in range(n):
+            s0 = s1 = s2 = s3 = zero
+            for i in range(len(z)):
                 s0 += z[i] * v0[i]
                 s1 += z[i] * v1[i]
                 s2 += z[i] * v2[i]
@@ -26,21 +29,22 @@ def products(columns: Floats, slots: Ints, coordinates: Ints, vectors: Floats, o
             out[m, a], out[m + 1, a], out[m + 2, a], out[m + 3, a] = s0, s1, s2, s3
             m += 4
         for rest in range(m, n_vectors):
-            v0, s0 = vectors[rest, k], 0.0
-            for i in range(n):
+            v0, s0 = vectors[rest, k], zero
+            for i in range(len(z)):
                 s0 += z[i] * v0[i]
             out[rest, a] = s0
 
 
 @kernel
-def accumulate(columns: Floats, slots: Ints, coefficients: Floats, eta: Floats) -> None:
-    """eta += the columns times the coefficients."""
-    n_outputs, n = eta.shape
-    for c in range(len(coefficients)):
-        if coefficients[c] != 0:
-            z, target, b = columns[slots[c // n_outputs]], eta[c % n_outputs], coefficients[c]
-            for i in range(n):
-                target[i] += b * z[i]
+def accumulate(
+    columns: Floats, slots: Ints, lengths: Ints, coordinates: Ints, coefficients: Floats, eta: Floats
+) -> None:
+    """eta += the columns of these coordinates times their coefficients."""
+    for c in coordinates:
+        j, k = divmod(c, len(eta))
+        z, target, b = columns[slots[j], : lengths[j]], eta[k], coefficients[c]
+        for i in range(len(z)):
+            target[i] += b * z[i]
 
 
 @kernel
@@ -106,36 +110,37 @@ def penalty_along(
 def sweep(
     columns: Floats,
     slots: Ints,
+    lengths: Ints,
     coordinates: Ints,
     n_outputs: int,
     descent: Floats,
-    curvature: Floats,
     l1: Floats,
     l2: Floats,
     bounded: Bools,
     b: Floats,
+    curvature: Floats,
     pull: Floats,
     change: Floats,
 ) -> None:
     """Coordinate descent on the loss's quadratic model, once over some coordinates of one output.
 
-    It updates `b`, the `change` in eta so far, and `pull`, the curvature times that change. Those two
-    and `curvature` set the precision of the sums.
+    It updates `b` and the `change` in eta so far. The model's descent is `descent`, less the column times
+    `pull` + `curvature` * `change`. Those three set the precision of the sums, and `pull` may be empty.
     """
     for c in coordinates:
-        z = columns[slots[c // n_outputs]]
-        pulled = height = pull.dtype.type(0)
+        j = c // n_outputs
+        z = columns[slots[j], : lengths[j]]
+        pulled = height = change.dtype.type(0)
         for i in range(len(z)):
-            pulled += z[i] * pull[i]
-            height += curvature[i] * z[i] * z[i]
+            weighted = curvature[i] * z[i]
+            pulled += weighted * change[i] + (z[i] * pull[i] if len(pull) else change.dtype.type(0))
+            height += weighted * z[i]
         if height + l2[c] <= 0:
             continue
         free = descent[c] - pulled + height * b[c]
         size = max((free if bounded[c] else abs(free)) - l1[c], 0.0) / (height + l2[c])
         new = size if free > 0 else -size
-        step, b[c] = pull.dtype.type(new - b[c]), new
+        step, b[c] = change.dtype.type(new - b[c]), new
         if step != 0:
             for i in range(len(z)):
-                moved = step * z[i]
-                change[i] += moved
-                pull[i] += moved * curvature[i]
+                change[i] += step * z[i]

@@ -10,14 +10,11 @@ from functools import reduce
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
-from hdcli.core.lasso.design import Path, Training
+from hdcli.core.lasso.plan import PATH_LENGTH
 from hdcli.core.lasso.solver import Solver
+from hdcli.core.lasso.training import Path, Training
 
-PATH_LENGTH = 100
 SMALLEST_RATIO = 1e-6  # of lambda_max, to which a path may be extended
-# Violations of the optimality conditions, as shares of the penalty.
-REPORTED_TOLERANCE = 1e-6
-PATH_TOLERANCE = 1e-2
 
 # With this few cells a pass costs less than choosing a working set.
 _UNSCREENED_CELLS = 30_000
@@ -48,14 +45,19 @@ class Tracer:
         self.lambda_max = top / (training.l1_ratio or 1) if largest > 1e-10 * self._size else 0.0
         self._level = top  # the lasso penalty at which `_pulls` ends
         self._stride = 0.0  # between the last two of `_pulls`
-        pull_bytes = 4 * len(training.y) * training.design.shape[0]
-        self._largest_batch = int(np.clip(training.room / (2 * pull_bytes), 12, 25))
-        self._batch = min(8 if training.design.cache is not None else 16, self._largest_batch)
+        # Each lambda of a batch keeps its residuals and its pulls.
+        each = len(training.y) * (4 * training.design.shape[0] + 12 * training.design.shape[1])
+        self._largest_batch = int(np.clip(training.allowance.room / (2 * each), 2, 25))
+        self._batch = min(12, self._largest_batch)
 
     @property
     def explained(self) -> float:
         """The share of the null deviance that the last solution explains."""
         return 1 - self._solver.point.loss / (self._solver.null_loss or 1)
+
+    def rest(self) -> None:
+        """Free the working set. `resume` must come next."""
+        self._solver = Solver(self.training)
 
     def resume(self, start: Path, at: float) -> None:
         """Go to the last solution of a path, which was found near this lambda."""
@@ -102,11 +104,14 @@ class Tracer:
         training, solver = self.training, self._solver
         if not training.design.is_rounded:
             return
+        # Errors average out over the rows, but a compressed column has much of its length in one of them.
+        size = float(np.linalg.norm(solver.point.b))
         noise = (
             _SINGLE_PRECISION
-            * (self._residual_size() + np.linalg.norm(solver.point.b))
+            * (self._residual_size() + size)
             / np.sqrt(min(training.n_rows, len(training.weights)))
         )
+        noise += _SINGLE_PRECISION / 5 * size * training.is_compressed
         if noise > allowed * (training.norm * np.minimum(training.factors, 1))[self._penalised].min(
             initial=1.0
         ):
@@ -115,6 +120,7 @@ class Tracer:
     def sharpen(self) -> Training:
         """Go on in full precision."""
         solver = self._solver
+        vars(solver).pop("columns")  # frees the rounded ones first
         self.training = solver.training = self.training.exact()
         solver.most_drift = 0
         solver.focus(solver.ids)
@@ -149,13 +155,15 @@ class Tracer:
         spare = max(30, width // 40) + len(active) // 2
         if n > width:  # in tall data a column's pull changes little as others enter, and a miss is dear
             spare += max(0, int((self._pulls[-1] > 0.8 * last * training.l1_ratio).sum()) - len(active))
-        elif (
-            training.design.cache is None and n < width
-        ):  # passes are dear, so they should seldom find a miss
-            spare = max(
-                len(active) // 2 + 30,
-                min(2 * spare, int(training.room / (10 * n)) - len(active) - len(missed)),
+        elif not isinstance(training.design.cache, np.ndarray):  # the working set is a copy
+            cell_bytes = 4 if training.design.is_rounded else 8
+            most = (
+                int(training.allowance.room / (2 * cell_bytes * n))
+                - len(active)
+                - len(missed)
+                - len(training.free)
             )
+            spare = min(spare, max(len(active) // 4 + 30, most))
         is_plain_ridge = training.l1_ratio == 0 and not training.nonnegative
         if len(active) + 1.5 * spare >= len(training.ids) or width * n <= _UNSCREENED_CELLS or is_plain_ridge:
             if len(solver.ids) < len(training.ids):
@@ -172,24 +180,29 @@ class Tracer:
         solver.focus(np.unique(np.concatenate([training.free, active, missed, likely])))
 
     def _solve(self, lambdas: Floats, tolerance: float, most: int | None) -> tuple[Path, Floats]:
-        solver, ratio = self._solver, self.training.l1_ratio
-        points, violations = [], []
+        """The solutions on the working set, and their residuals in units of `_top` if other columns remain."""
+        training, solver = self.training, self._solver
+        solutions, violations, ratio = [], [], training.l1_ratio
+        n_kept = len(lambdas) * (len(solver.ids) < len(training.ids))
+        residuals: Floats = np.empty(
+            (n_kept, *training.y.shape), np.float32 if training.design.is_rounded else float
+        )
         self._before = solver.point.b
-        for penalty in lambdas:
+        for step, penalty in enumerate(lambdas):
             reference = self._reference(penalty)
             violations.append(
                 solver.solve(penalty * ratio, penalty * (1 - ratio), tolerance * reference) / reference
             )
-            points.append(solver.point)
-            if most is not None and np.count_nonzero(solver.point.b) > len(self.training.y) * (
-                most + len(self.training.free)
+            solutions.append(solver.point.b)
+            if n_kept:
+                residuals[step] = solver.point.residuals / (self._top or 1.0)
+            if most is not None and np.count_nonzero(solver.point.b) > len(training.y) * (
+                most + len(training.free)
             ):
                 break
-        coefficients = np.array([point.b for point in points]).reshape(len(points), len(solver.ids), -1)
-        path = Path(
-            ids=solver.ids, coefficients=coefficients.transpose(0, 2, 1), violations=np.array(violations)
-        )
-        return path, np.array([point.residuals for point in points])
+        coefficients = np.array(solutions).reshape(len(solutions), len(solver.ids), -1).transpose(0, 2, 1)
+        path = Path(ids=solver.ids, coefficients=coefficients, violations=np.array(violations))
+        return path, residuals[: len(solutions)]
 
     def _checked(self, path: Path, residuals: Floats, lambdas: Floats, tolerance: float) -> tuple[Path, Ints]:
         """The solutions before the first that a column outside the working set spoils, and all such columns."""
@@ -199,14 +212,17 @@ class Tracer:
         lambdas = lambdas[: len(residuals)]
         # Many rows of pulls are kept in single precision, and so in a unit of their own size.
         levels, unit = lambdas * training.l1_ratio, self._top or 1.0
-        pulls = self._pull(residuals / unit, np.float32 if len(residuals) > 1 else float)
+        pulls = self._pull(residuals, np.float32 if len(residuals) > 1 else float)
         outside = np.ones(pulls.shape[1], dtype=bool)
         outside[solver.ids] = False
         suspects = np.flatnonzero(reduce(np.logical_or, map(np.greater, pulls, levels / unit)) & outside)
-        pulled = unit * pulls[:, suspects].astype(float)
-        references = np.array([self._reference(penalty) for penalty in lambdas])
-        excess = (pulled - levels[:, None]) * np.maximum(training.factors[suspects], 1) / references[:, None]
-        worst = excess.max(axis=1, initial=0.0)
+        tightness = np.maximum(training.factors[suspects], 1)
+
+        def excess(step: int) -> Floats:
+            beyond = unit * pulls[step, suspects].astype(float) - levels[step]
+            return beyond * tightness / self._reference(lambdas[step])
+
+        worst = np.array([excess(step).max(initial=0.0) for step in range(len(lambdas))])
         good = int(np.append(worst > tolerance, True).argmax())
         end = min(good, len(lambdas) - 1)
         self._pulls = unit * pulls[[0, end]].astype(float)
@@ -214,13 +230,13 @@ class Tracer:
         if good < len(lambdas):
             flat = [self._before, *(each.T.ravel() for each in path.coefficients[: good + 1])]
             solver.restart(*(flat[-2:-4:-1] if good else flat[-1:]))
-            self._batch = max(4, self._batch * 3 // 4)
+            self._batch = max(min(4, self._batch), self._batch * 3 // 4)
         else:
             self._batch = min(self._batch + 2, self._largest_batch)
         limit = max(100, len(solver.ids) // 2)
         missed = suspects[
-            np.argsort(-excess[min(good + 2, len(excess) - 1)] - excess[end], kind="stable")[:limit]
+            np.argsort(-excess(min(good + 2, len(lambdas) - 1)) - excess(end), kind="stable")[:limit]
         ]
         if good < len(lambdas):
-            missed = np.union1d(missed, suspects[[excess[good].argmax()]])
+            missed = np.union1d(missed, suspects[[excess(good).argmax()]])
         return replace(path, violations=np.maximum(path.violations, worst)).take(slice(good)), missed

@@ -3,10 +3,8 @@
 import numpy as np
 
 from hdcli.core.arrays import Floats
-from hdcli.core.lasso.design import Path, Training
 from hdcli.core.lasso.solver import Solver
-
-GAMMAS = (1.0, 0.75, 0.5, 0.25, 0.0)
+from hdcli.core.lasso.training import Path, Training
 
 # Separable classes have no maximum-likelihood fit, so outside least squares the refit keeps this much ridge.
 _RIDGE = 1e-6

@@ -11,15 +11,15 @@ import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.blocks import BLOCK_CELLS, Index, as_slice, spans
-from hdcli.core.lasso.design import Design, Path, Training
-from hdcli.core.lasso.families import Curvature
-from hdcli.core.lasso.path import PATH_LENGTH
+from hdcli.core.lasso.design import Design
+from hdcli.core.lasso.plan import PATH_LENGTH
+from hdcli.core.lasso.training import Path, Training
 
 _EPSILON = float(np.finfo(float).eps)
 
 
-def working_bytes(training: Training) -> int:
-    return 40 * min(training.design.shape[1], len(training.ids)) ** 2
+def working_bytes(n: int, p: int) -> int:
+    return 48 * min(n, p) ** 2
 
 
 def components(training: Training) -> "Components":
@@ -106,8 +106,7 @@ class _FromColumns(Components):
     def __init__(self, training: Training) -> None:
         super().__init__(training)
         free, ids = self._is_free, training.ids
-        columns = training.design.columns(ids, 0.0)
-        gram = columns.hessian(np.arange(len(ids)), Curvature(training.weights[None]))
+        gram = training.design.gram(ids, training.weights)
         values, vectors = _positive_eigen(gram[np.ix_(free, free)], 1e4)
         basis = vectors / np.sqrt(values)
         overlap = basis.T @ gram[np.ix_(free, ~free)]

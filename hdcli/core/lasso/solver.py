@@ -11,9 +11,8 @@ import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.lasso import kernels
-from hdcli.core.lasso.columns import Columns, StreamedColumns
-from hdcli.core.lasso.design import Training
 from hdcli.core.lasso.factor import Factor
+from hdcli.core.lasso.training import Training
 
 _MAX_ITERATIONS = 3000
 # Iterations without a better objective or violation, after which rounding is taken to have the last word.
@@ -23,13 +22,20 @@ _MOST_DRIFT = 300
 
 
 @dataclass(eq=False, slots=True)
-class Point:
+class Position:
     b: Floats  # (W * K,) coordinates as in `kernels`
     eta: Floats  # (K, n)
+    drift: float  # a bound on eta's error, in roundings
+
+
+@dataclass(eq=False, slots=True)
+class Point(Position):
     mean: Floats
     residuals: Floats  # weighted
     loss: float
-    drift: float = 1.0  # a bound on eta's error, in roundings
+
+    def position(self) -> Position:
+        return Position(self.b, self.eta, self.drift)
 
 
 class Solver:
@@ -38,12 +44,13 @@ class Solver:
         self._n_outputs, self.most_drift = len(training.y), _MOST_DRIFT
         self._factor: Factor | None = None
         self._factored_ridge, self._factored_size, self._wasted, self._intake = 0.0, 0, 0.0, 8
-        self._earlier: Point | None = None  # the solution before the last
-        intercept = training.family.link(training.y @ training.weights)
+        self._earlier: Position | None = None  # the solution before the last
+        self._is_gaussian = training.family.name == "gaussian"
+        mean = np.zeros(1) if self._is_gaussian else training.y @ training.weights  # least squares is centred
+        intercept = training.family.link(mean)
         self.point = self._at(intercept, np.repeat(intercept[:, None], len(training.weights), axis=1))
         self.null_loss = self.point.loss
-        size = 0.0 if training.family.name == "gaussian" else float((training.y @ training.weights).sum())
-        self._rounding = 1e-14 * (self.null_loss + 10 * size)
+        self._rounding = 1e-14 * (self.null_loss + 10 * float(mean.sum()))
         self.focus(training.free)
 
     def focus(self, ids: Ints) -> None:
@@ -60,8 +67,10 @@ class Solver:
         if self._factor:
             self._factor.renumber(numbers[self._factor.members])
         self.ids, self._all = ids, np.arange(len(ids) * k)
-        self.columns: Columns | StreamedColumns = Columns(np.empty((0, 0)), ids)  # frees the old ones first
-        self.columns = training.design.columns(ids, training.room)
+        vars(self).pop("columns", None)  # frees the old ones first
+        self.columns = training.design.columns(ids, training.allowance.room / 2, training.allowance.workers)
+        # A rounded design is no more exact than single-precision sums, which are twice as fast.
+        self._dtype = self.columns.values.dtype if 1e-12 < self.null_loss < 1e12 else np.dtype(float)
         norm, factors = training.norm[ids], training.factors[ids]
         self._l1_shape, self._l2_shape = np.repeat(factors * norm, k), np.repeat(factors * norm**2, k)
         self._bounded = np.repeat(training.nonnegative & (ids >= len(training.design.fixed)), k)
@@ -72,17 +81,15 @@ class Solver:
 
     def restart(self, b: Floats, earlier: Floats | None = None) -> None:
         """Go to these coefficients, which followed the `earlier` ones on a path."""
-        self.point = self._at(b, self.columns.combine(b, self.point.eta))
-        self._earlier = (
-            None if earlier is None else self._at(earlier, self.columns.combine(earlier, self.point.eta))
-        )
+        self.point = self._at(b, self.columns.combine(b))
+        self._earlier = None if earlier is None else Position(earlier, self.columns.combine(earlier), 1.0)
 
     def solve(self, lasso: float, ridge: float, tolerance: float, barred: Ints | None = None) -> float:
         """Minimise at these weights of the two penalties. Returns the largest violation of optimality."""
         self._l1, self._l2, self._ridge = lasso * self._l1_shape, ridge * self._l2_shape, ridge
         if barred is not None:
             self._l1[barred] = 1e200
-        start = self.point
+        start = self.point.position()
         if self._earlier:
             self._follow(self._earlier, longest=1.5)
         self._earlier = start
@@ -91,8 +98,8 @@ class Solver:
             self._sweep_unchecked(self._last_descent)
         before, best, lowest, idle = None, np.inf, np.inf, 0
         for iteration in range(_MAX_ITERATIONS):
-            here = self.point
-            descent = self.columns.products(self._all, here.residuals[None])[0]
+            here = self.point.position()
+            descent = self.columns.products(self._all, self.point.residuals[None].astype(self._dtype))[0]
             worst = kernels.violations(
                 descent, here.b, self._l1, self._l2, self._bounded, self._unit, self._excess
             )
@@ -117,10 +124,12 @@ class Solver:
         target, change = self._sweeps(None, 0.0, there_and_back=False)
         self._accept(target, here.eta + change)
 
-    def _at(self, b: Floats, eta: Floats) -> Point:
+    def _at(self, b: Floats, eta: Floats, drift: float = 1.0) -> Point:
         training = self.training
         mean, losses = training.family.evaluate(training.y, eta)
-        return Point(b, eta, mean, training.weights * (training.y - mean), float(losses @ training.weights))
+        return Point(
+            b, eta, drift, mean, training.weights * (training.y - mean), float(losses @ training.weights)
+        )
 
     def _value(self, point: Point) -> float:
         return point.loss + kernels.penalty(point.b, self._l1, self._l2)
@@ -131,9 +140,8 @@ class Solver:
             by_column[self._is_free] -= by_column[self._is_free].mean(axis=1, keepdims=True)
         drift = drift or self.point.drift + 1
         if drift > self.most_drift:
-            eta, drift = self.columns.combine(b, eta), 1.0
-        point = self._at(b, eta)
-        point.drift = drift
+            eta, drift = self.columns.combine(b), 1.0
+        point = self._at(b, eta, drift)
         objective = self._value(point)
         if not objective <= self._objective + self._rounding:
             return False
@@ -148,14 +156,14 @@ class Solver:
         curvature += np.vdot(change, training.family.curvature(here.mean, training.weights).times(change))
         return -slope / curvature if curvature > 0 else 0.0, reach
 
-    def _follow(self, origin: Point, longest: float) -> None:
+    def _follow(self, origin: Position, longest: float) -> None:
         """Go on along the line from an earlier point, stopping each coefficient at zero."""
         here = self.point
         self._objective = self._value(here)
         step, change = here.b - origin.b, here.eta - origin.eta
         gone = step * (here.b == 0)
         if gone.any():
-            step, change = step - gone, change - self.columns.combine(gone, change)
+            step, change = step - gone, change - self.columns.combine(gone)
         length, reach = self._best_length(step, change)
         length = min(length, longest)
         if length <= 0:
@@ -164,7 +172,7 @@ class Solver:
         if length > reach:
             b = here.b + length * step
             overshoot = b * ((b * here.b < 0) & ((self._l1 > 0) | self._bounded))
-            eta = here.eta + length * change - self.columns.combine(overshoot, change)
+            eta = here.eta + length * change - self.columns.combine(overshoot)
             if self._accept(b - overshoot, eta, drift):
                 return
             length = 0.99 * reach
@@ -178,14 +186,14 @@ class Solver:
         price = size / 40 * (1 + size / (3 * len(self.training.weights)))
         if self._factor and size > 2 * self._factored_size + 100:
             self._factor = None  # coordinate descent gets another chance, as the price has risen
-        fits = 30 * size**2 <= self.training.room
-        if isinstance(self.columns, Columns) and not (fits and (self._factor or iteration >= price / 3)):
+        fits = 20 * size**2 <= max(self.training.allowance.room / 2, 2**24)
+        if not (fits and (self._factor or iteration >= price / 3)):
             self._factor = None
             target, change = self._sweeps(descent, tolerance, there_and_back=iteration > 0)
         else:
             target = self._newton(descent, tolerance, price)
-            change = self.columns.combine(target - here.b, here.eta)
-        if self._factor and not self._is_stale and self.training.family.name == "gaussian":
+            change = self.columns.combine(target - here.b)
+        if self._factor and not self._is_stale and self._is_gaussian:
             if self._accept(target, here.eta + change):
                 return True
             self._factor = None
@@ -200,33 +208,28 @@ class Solver:
 
     @property
     def _is_stale(self) -> bool:
-        return self.training.family.name != "gaussian" or self._ridge != self._factored_ridge
+        return not self._is_gaussian or self._ridge != self._factored_ridge
 
     def _sweeps(
         self, descent: Floats | None, tolerance: float, there_and_back: bool
     ) -> tuple[Floats, Floats]:
         """New coefficients and the change in eta. Without the gradient, each coordinate finds its own."""
-        here, k, columns = self.point, self._n_outputs, self.columns
-        assert isinstance(columns, Columns)
-        unknown, descent = (here.residuals, 0 * here.b) if descent is None else (0.0, descent)
+        here, k, dtype = self.point, self._n_outputs, self._dtype
         curvature = self.training.family.curvature(here.mean, self.training.weights)
         chosen = np.flatnonzero((here.b != 0) | (self._excess > tolerance / 2))
         order = [(output, chosen[chosen % k == output]) for output in range(k)]
         if there_and_back:
             order += [(output, coordinates[::-1].copy()) for output, coordinates in reversed(order)]
-        # A rounded design is no more exact than single-precision sums, which are twice as fast.
-        dtype = columns.values.dtype if 1e-12 < self.null_loss < 1e12 else np.dtype(float)
         b = here.b.copy()
+        model = k, 0 * b if descent is None else descent, self._l1, self._l2, self._bounded, b
         change: Floats = np.zeros(here.eta.shape, dtype)
-        model = self._l1, self._l2, self._bounded, b
         for output, coordinates in order:
-            pull, within = (
-                (curvature.times(change) - unknown)[output].astype(dtype),
-                curvature.within(output).astype(dtype),
-            )
-            kernels.sweep(
-                columns.values, columns.slots, coordinates, k, descent, within, *model, pull, change[output]
-            )
+            pull = curvature.across(output, change)
+            if descent is None:
+                pull = pull - here.residuals[output] if len(pull) else -here.residuals[output]
+            rows = curvature.within(output).astype(dtype), pull.astype(dtype), change[output]
+            for part, columns in self.columns.loaded(coordinates, k):
+                kernels.sweep(*columns, coordinates[part], *model, *rows)
         return b, change.astype(float)
 
     def _newton(self, descent: Floats, tolerance: float, price: float) -> Floats:

@@ -8,32 +8,15 @@ from hdcli.core.arrays import Floats, Ints
 from hdcli.core.lasso.families import Family
 from hdcli.core.lasso.fitters import adapted
 from hdcli.core.lasso.folds import grouped, shuffled
+from hdcli.core.lasso.outcome import Splits
 from hdcli.core.lasso.path import Tracer
+from hdcli.core.lasso.plan import Splitting
 from hdcli.core.lasso.problem import Problem
 from hdcli.core.lasso.trainer import Trainer
 from hdcli.core.tails import student_p
-from hdcli.core.workers import Workers
 
 _STEPS = 0.9 ** np.arange(1, 45)
 _SPLIT_STREAM = 1
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Splitting:
-    count: int
-    seed: int
-    strata: Ints  # of the rows that count
-    groups: Ints | None = None  # likewise; a group stays in one half
-    test: bool = True  # or only count the selections
-    adaptive: bool = False
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Splits:
-    frequencies: Floats  # (p,) the share of splits that selected each feature
-    p_values: Floats | None  # (p,) adjusted for the family-wise error
-    most: int  # features that a split may select
-    n_untestable: int  # splits whose second half had no unique fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +35,16 @@ def most_selected(problem: Problem) -> int:
     return max(1, len(rows) // 6)
 
 
-def split_repeatedly(trainer: Trainer, splitting: Splitting, tolerance: float, workers: Workers) -> Splits:
+def split_repeatedly(trainer: Trainer, splitting: Splitting, tolerance: float) -> Splits:
     p = trainer.problem.source.shape[1]
     results = list(
-        workers.distribute(
-            _split, range(splitting.count), trainer, splitting, tolerance, label="Splitting the sample"
+        trainer.workers.distribute(
+            _split,
+            range(splitting.count),
+            trainer.portable(),
+            splitting,
+            tolerance,
+            label="Splitting the sample",
         )
     )
     counts = np.bincount(np.concatenate([split.counted for split in results]), minlength=p)

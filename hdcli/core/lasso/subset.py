@@ -6,8 +6,7 @@ import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.compiled import kernel
-from hdcli.core.lasso.design import Path, Training
-from hdcli.core.lasso.families import Curvature
+from hdcli.core.lasso.training import Path, Training
 
 _MOST_SUBSETS = 5_000_000
 _MOST_GRAM_COLUMNS = 1000
@@ -50,9 +49,7 @@ def least_squares(training: Training, subsets: list[Ints]) -> Path:
 
 def _exhaustive(training: Training, depth: int) -> list[Ints]:
     ids, weights, y = training.ids, training.weights, training.y
-    columns, coordinates = training.design.columns(ids, 0.0), np.arange(len(ids))
-    gram = columns.hessian(coordinates, Curvature(weights[None]))
-    cross = columns.products(coordinates, (weights * y)[None])[0]
+    gram, cross = training.design.gram(ids, weights), training.design.correlate(weights * y)[0, ids]
     free = training.factors[ids] == 0
     overlap = gram[np.ix_(~free, free)] @ np.linalg.pinv(gram[np.ix_(free, free)], 1e-12, hermitian=True)
     floor = _DEPENDENT * gram.diagonal()[~free]
@@ -116,7 +113,7 @@ class _Search:
         self._basis = basis[sizes > 1e-6]
         self._y = self._beyond_free(training.y[0] * self._root)
         # The intercept's part of a column's square is its mean's, which the spread already lacks.
-        overlaps = training.design.correlate(np.vstack([self._root, self._basis]) * self._root) ** 2
+        overlaps = training.design.correlate(np.vstack([free[0], self._basis]) * self._root) ** 2
         variance = training.spread[self._candidates] ** 2
         self._squares = variance + (overlaps[0] - overlaps[1:].sum(axis=0))[self._candidates]
         self._floor = variance * (_DEPENDENT_IF_ROUNDED if training.design.is_rounded else _DEPENDENT)

@@ -1,90 +1,123 @@
 """Making the `Training` of any set of rows, with as much shared between folds as stays exact."""
 
+from copy import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf
 
 from hdcli.core.arrays import Floats, Ints
-from hdcli.core.blocks import BLOCK_CELLS, ArraySource, Subset, as_slice, spans
-from hdcli.core.lasso.design import Design, Training, standardised, weighted_moments
+from hdcli.core.lasso.column_file import ColumnFile
+from hdcli.core.lasso.compression import Grams, compressed
+from hdcli.core.lasso.design import Design, standardised
+from hdcli.core.lasso.memory import available_bytes, shared_out, vector_bytes
 from hdcli.core.lasso.problem import Problem
+from hdcli.core.lasso.training import Training
 from hdcli.core.workers import Workers
 
 # Below this size single precision saves no time.
 SMALL_CELLS = 500_000
 # Folds share the design of all rows unless that puts a column's mean this many of its spreads from zero.
 _OFF_CENTRE = 5.0
-# A variance found by subtraction is trusted down to this share of the variance over all rows.
-_CANCELLATION = 1e-5
-_STORED_GRAM_BYTES = 100 * 2**20
-_COMPILER_BYTES = 100 * 2**20  # what loading Numba adds to the process
 
 
 class Trainer:
-    """`parts` are sets of rows that will be left out in turn; knowing them saves a pass over a tall matrix."""
+    """`parts` are sets of rows that will be left out in turn; knowing them saves a pass over a tall matrix.
 
-    def __init__(self, problem: Problem, workers: Workers, parts: list[Ints] | None = None) -> None:
-        self.problem, self._threads = problem, workers.threads
-        (n, p), self._n_rows = problem.source.shape, len(problem.rows)
-        self._spare = workers.spare_memory - _COMPILER_BYTES - 8 * n * p * problem.source.in_memory
+    `extra` is the memory that the method needs in each fit, and for what. `workers` runs as many fits as have room.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        workers: Workers,
+        parts: list[Ints] | None = None,
+        extra: tuple[float, str] = (0, "The fit"),
+    ) -> None:
+        self.problem, self._n_rows = problem, len(problem.rows)
+        (n, p), available = problem.source.shape, available_bytes(problem, workers)
+        width = min(p, problem.recipe.top_variable or p) + problem.covariates.shape[1] + 2
         # Filled cells and the kept features differ between folds, so then each needs its own design.
         self._is_shared = not problem.recipe.fill and (problem.recipe.top_variable or p) >= p
-        self.design = standardised(problem, problem.rows, workers)
-        width = self.design.shape[0] + 1
-        # Each fold's Gram matrix and its factor, in all under three copies, should take no more than the data.
-        allowed = min(max(self._room, workers.spare_memory / (2 * self._threads)), 4 * n * p + 2**26)
-        self.compresses = problem.is_gaussian and self._n_rows >= 2 * width and 24 * width**2 < allowed
-        self._left_out: dict[bytes, Floats] = {}
-        if self.compresses:
-            self._whole = self._gram_of_all(parts or [], workers)
+        compresses = (
+            problem.is_gaussian and self._n_rows >= 1.5 * width and 36 * width**2 + extra[0] < available
+        )
+        if compresses:
+            each = 16 * width**2 + 48 * n + vector_bytes(1, width, width)
         else:
-            self.design = self._cached(self.design, self._spare / 2, workers)
+            each = vector_bytes(len(problem.y), n, width) + 40 * p * (not self._is_shared)
+        self.workers, self._allowance = shared_out(available, each + extra[0], extra[1], workers)
+        self.design = standardised(problem, problem.rows, workers)
+        room = min(self._allowance.room * self.workers.threads, available - each - extra[0])
+        self._grams: Grams | None = None
+        if compresses:
+            self._grams = Grams(
+                problem, self.design, parts or [] if self._is_shared else [], room / 2, self.workers
+            )
+            available -= self._grams.n_bytes + 8 * width**2
+        else:
+            self.design = self._cached(self.design, room * 3 / 4, workers)
+            available -= self.design.cache.nbytes if isinstance(self.design.cache, np.ndarray) else 0
+        each = min(each + extra[0], available)
+        self.workers, self._allowance = shared_out(available, each, extra[1], workers)
 
-    @property
-    def _room(self) -> float:
-        return max(self._spare / (2 * self._threads), 2**24)
+    def portable(self) -> "Trainer":
+        """For a cluster, whose workers see no scratch file unless they were given its folder."""
+        trainer = copy(self)
+        trainer.workers = self._allowance.workers
+        if self.workers.cluster and not self.workers.scratch and isinstance(self.design.cache, ColumnFile):
+            trainer.release()
+        return trainer
 
     def release(self) -> None:
         """Give up the rounded copy of the design."""
         if self.design.is_rounded:
             self.design = replace(self.design, cache=None)
 
-    def training(self, rows: Ints) -> Training:
-        is_whole = len(rows) == self._n_rows
-        if is_whole and not self.compresses:
-            return self._on(self.design, rows, self.design.varies.astype(float))
-        if is_whole:
-            return self._compressed(self.design, rows, self._whole.copy())
-        shared = self._is_shared and (
-            self._by_subtraction(rows) if self.compresses else self._reweighted(rows)
-        )
-        if shared:
-            return shared
-        design = standardised(self.problem, rows, Workers())
-        if self.compresses:
-            return self._compressed(design, rows, self._gram(rows, design))
-        return self._on(self._cached(design, self._room, Workers()), rows, design.varies.astype(float))
+    def training(self, rows: Ints, exact: bool = False) -> Training:
+        """Unless it is to be exact, the design may be rounded."""
+        if self._grams:
+            return self._compressed(self._grams, rows, exact)
+        if len(rows) == self._n_rows:
+            training = self._on(self.design, rows, self.design.varies.astype(float))
+        else:
+            training = self._reweighted(rows) or self._apart(rows)
+        return training.exact() if exact else training
 
     def _cached(self, design: Design, room: float, workers: Workers) -> Design:
-        cells = design.shape[0] * design.shape[1]
-        if cells <= SMALL_CELLS:
-            return design.cached(np.float64, workers)
-        return design.cached(np.float32, workers) if 4 * cells <= room else design
+        is_small = design.shape[0] * design.shape[1] <= SMALL_CELLS
+        return design.cached(np.float64 if is_small else np.float32, room, workers)
 
     def _reweighted(self, rows: Ints) -> Training | None:
-        design, weights = self.design, self.problem.weights_on(rows)
-        sources = (
-            [ArraySource(design.fixed.T), design.features]
-            if design.cache is None
-            else [ArraySource(design.cache.T)]
-        )
-        parts = [weighted_moments(source, weights) for source in sources]
-        mean = np.concatenate([part.mean for part in parts])
-        spread = np.sqrt(np.concatenate([part.squares for part in parts]))
-        if ((spread > 0) & (np.abs(mean) > _OFF_CENTRE * spread)).any():
+        if not self._is_shared or self.design.cache is None:
             return None
-        return self._on(design, rows, spread)
+        moments = self.design.moments(self.problem.weights_on(rows))
+        spread = np.sqrt(moments.squares)
+        if ((spread > 0) & (np.abs(moments.mean) > _OFF_CENTRE * spread)).any():
+            return None
+        return self._on(self.design, rows, spread)
+
+    def _apart(self, rows: Ints) -> Training:
+        room, workers = self._allowance.room, self._allowance.workers
+        design = self._cached(standardised(self.problem, rows, workers), room / 2, workers)
+        return self._on(design, rows, design.varies.astype(float))
+
+    def _compressed(self, grams: Grams, rows: Ints, exact: bool) -> Training:
+        design, gram = (
+            self.design,
+            grams.shared(rows) if self._is_shared or len(rows) == self._n_rows else None,
+        )
+        if gram is None:
+            design = standardised(self.problem, rows, self._allowance.workers)
+            gram = grams.of(rows, design)
+        is_rounded = not exact and gram.size > 2 * SMALL_CELLS and self.problem.l1_ratio > 0
+        small = compressed(design, gram, np.float32 if is_rounded else np.float64)
+        return replace(
+            self._on(small.design, rows, small.spread),
+            y=small.y,
+            weights=np.full(small.y.size, 1 / small.y.size),
+            unrounded=partial(self._compressed, grams, rows, True),
+        )
 
     def _on(self, design: Design, rows: Ints, spread: Floats) -> Training:
         problem, weights = self.problem, self.problem.weights_on(rows)
@@ -96,7 +129,7 @@ class Trainer:
         return Training(
             design=design,
             family=problem.family,
-            y=problem.y - offset,
+            y=problem.y - offset if offset else problem.y,
             offset=offset,
             weights=weights,
             n_rows=len(rows),
@@ -106,80 +139,5 @@ class Trainer:
             factors=np.where(usable, factors, 0.0),
             l1_ratio=problem.l1_ratio,
             nonnegative=problem.nonnegative,
-            room=self._room,
+            allowance=self._allowance,
         )
-
-    # Least squares sees tall data only through the weighted Gram matrix of the design and the target.
-
-    def _gram(self, rows: Ints, design: Design) -> Floats:
-        problem, ids = self.problem, np.arange(design.shape[0])
-        y = problem.y[0] - self._target_center
-        gram = np.zeros((len(ids) + 1,) * 2)
-        for piece in spans(len(rows), max(256, BLOCK_CELLS // len(ids))):
-            index = as_slice(rows[piece])
-            block = np.column_stack([design.fixed[:, index].T, design.features.read(index), y[index]])
-            if np.ptp(problem.weights[index]) > 0 or problem.weights[index][0] != 1:
-                block *= np.sqrt(problem.weights[index])[:, None]
-            gram += block.T @ block
-        return gram
-
-    def _gram_of_all(self, parts: list[Ints], workers: Workers) -> Floats:
-        rows, width = self.problem.rows, self.design.shape[0] + 1
-        self._target_center = float(self.problem.y[0] @ self.problem.weights_on(rows))
-        fits = 8 * width**2 * len(parts) <= min(_STORED_GRAM_BYTES, self._room)
-        if self._is_shared and fits and sum(map(len, parts)) == len(rows):
-            grams = list(workers.map(self._gram, parts, self.design))
-            self._left_out = {part.tobytes(): gram for part, gram in zip(parts, grams, strict=True)}
-            return sum(grams, np.zeros(()))
-        pieces = [rows[piece] for piece in spans(len(rows), max(4 * width, 4 * BLOCK_CELLS // width))]
-        return sum(workers.map(self._gram, pieces, self.design), np.zeros(()))
-
-    def _by_subtraction(self, rows: Ints) -> Training | None:
-        others = np.setdiff1d(self.problem.rows, rows, assume_unique=True)
-        if len(others) >= len(rows):
-            gram = self._gram(rows, self.design)
-        else:
-            left_out = self._left_out.get(others.tobytes())
-            gram = self._whole - (self._gram(others, self.design) if left_out is None else left_out)
-        squares = gram.diagonal() - gram[0] ** 2 / gram[0, 0]
-        doubtful = np.flatnonzero(squares < _CANCELLATION * self._whole.diagonal())[1:]
-        first = len(self.design.fixed)
-        if len(doubtful):
-            if doubtful[0] < first or doubtful[-1] == len(gram) - 1:
-                return None
-            columns = Subset(self.design.features, columns=doubtful - first)
-            if weighted_moments(columns, self.problem.weights_on(rows)).squares.any():
-                return None
-            gram[doubtful] = gram[:, doubtful] = 0.0  # constant on these rows
-        return self._compressed(self.design, rows, gram)
-
-    def _compressed(self, design: Design, rows: Ints, gram: Floats) -> Training:
-        """The same least-squares problem on at most P + 1 rows, which have the same means and covariances.
-
-        The Gram matrix is used up.
-        """
-        covariance = np.divide(gram, gram[0, 0], out=gram)
-        mean = covariance[0].copy()
-        for row, center in zip(covariance, mean, strict=True):
-            row -= center * mean
-        spread = np.sqrt(np.maximum(covariance.diagonal(), 0.0)) * np.append(design.varies, True)
-        spread[0] = 0.0
-        inverse = np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 0)
-        covariance *= inverse
-        covariance *= inverse[:, None]
-        lower, pivots, rank, _ = dpstrf(covariance.T, lower=True, overwrite_a=True)
-        root = np.zeros((len(mean), rank + 1))
-        for position, column in enumerate(pivots - 1):
-            known = min(position + 1, rank)
-            root[column, 1 : known + 1] = lower[position, :known]
-        # A reflection that takes the first row, which is empty, to the vector of ones centres every column.
-        m, totals = rank + 1, root.sum(axis=1)
-        root[:, 1:] -= totals[:, None] / max(m - np.sqrt(m), 1e-9)
-        root[:, 0] = totals / np.sqrt(m)
-        root *= np.sqrt(m) * spread[:, None]
-        root[:-1] += mean[:-1, None]
-        columns = root[:-1]
-        is_worth_rounding = columns.size > SMALL_CELLS and self.problem.l1_ratio > 0
-        cache = columns.astype(np.float32) if is_worth_rounding else columns
-        training = self._on(replace(design, cache=cache, unrounded=columns), rows, spread[:-1])
-        return replace(training, y=root[-1:], weights=np.full(m, 1 / m), is_compressed=True)

@@ -7,36 +7,13 @@ import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.blocks import ALL, BLOCK_CELLS, spans
-from hdcli.core.lasso.design import Path
-from hdcli.core.lasso.fitters import Fits, Fitter, Method, RidgeFitter, fitter
+from hdcli.core.lasso.fitters import Fits, Fitter, RidgeFitter, fitter
 from hdcli.core.lasso.folds import Folds
+from hdcli.core.lasso.outcome import Curve
+from hdcli.core.lasso.plan import Method
 from hdcli.core.lasso.problem import Problem
 from hdcli.core.lasso.trainer import Trainer
-from hdcli.core.workers import Workers
-
-
-@dataclass(frozen=True, eq=False)
-class Curve:
-    """The candidates run from the simplest model to the most complex."""
-
-    errors: Floats
-    standard_errors: Floats
-
-    @staticmethod
-    def of(errors: Floats, weights: Floats) -> "Curve":
-        """From each fold's mean errors, (folds, candidates), and its weight."""
-        weights = weights / weights.sum()
-        mean = weights @ errors
-        size = np.where(mean > 0, mean, 1.0)  # squares of large errors would overflow
-        return Curve(mean, size * np.sqrt(weights @ ((errors - mean) / size) ** 2 / (len(weights) - 1)))
-
-    @property
-    def best(self) -> int:
-        return int(np.argmin(self.errors))
-
-    @property
-    def within_one_se(self) -> int:
-        return int(np.argmax(self.errors <= self.errors[self.best] + self.standard_errors[self.best]))
+from hdcli.core.lasso.training import Path
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,7 +34,7 @@ class _HeldOut:
 
 
 def cross_validate(
-    trainer: Trainer, whole: Fitter, first: Floats, folds: Folds, tolerance: float, workers: Workers
+    trainer: Trainer, whole: Fitter, first: Floats, folds: Folds, tolerance: float
 ) -> Validation:
     problem = trainer.problem
     tests = [folds.test_rows(fold) for fold in folds.held_out]
@@ -73,7 +50,7 @@ def cross_validate(
         return _held_out(trainer, whole.method, rows, tests[position], more, tolerance, start)
 
     while len(more):
-        on_all, *on_folds = workers.map(run, range(-1, len(tests)), label="Cross-validating")
+        on_all, *on_folds = trainer.workers.map(run, range(-1, len(tests)), label="Cross-validating")
         stages.append(on_all)  # type: ignore[arg-type]
         held.append(on_folds)  # type: ignore[arg-type]
         settings = np.concatenate([settings, more])
@@ -109,19 +86,18 @@ def _held_out(
     problem = trainer.problem
     fits = fitter(problem, trainer.training(rows), method).fit(settings, tolerance, start)
     weights, errors = problem.weights_on(test), np.zeros(len(fits.sizes))
-    for piece in spans(len(test), max(1024, BLOCK_CELLS // (len(errors) * len(problem.y)))):
+    # The models are kept or their predictions, whichever is smaller.
+    keeps_eta, kept = fits.holds_design or len(test) <= len(fits.path.ids), []
+    for piece in spans(len(test), max(256, BLOCK_CELLS // 4 // (len(errors) * len(problem.y)))):
         part = test[piece]
-        errors += problem.family.deviance(problem.y[:, part], fits.predict(part, ALL)) @ weights[part]
-    end = Path.joined([fits.path.take(slice(-1, None))])
-    return _HeldOut(errors, _predictor(fits, test), end, float(fits.violations.max()))
-
-
-def _predictor(fits: Fits, test: Ints) -> Callable[[int], Floats]:
-    """It keeps the models or their predictions, whichever is smaller."""
-    if fits.holds_design or len(test) <= len(fits.path.ids):
-        return fits.predict(test, ALL).__getitem__
+        eta = fits.predict(part, ALL)
+        errors += problem.family.deviance(problem.y[:, part], eta) @ weights[part]
+        kept += [eta] * keeps_eta
+    end, violation = Path.joined([fits.path.take(slice(-1, None))]), float(fits.violations.max())
+    if keeps_eta:
+        return _HeldOut(errors, np.concatenate(kept, axis=2).__getitem__, end, violation)
     predict = fits.predict
-    return lambda step: predict(test, slice(step, step + 1))[0]
+    return _HeldOut(errors, lambda step: predict(test, slice(step, step + 1))[0], end, violation)
 
 
 def leave_one_out(trainer: Trainer, whole: RidgeFitter, lambdas: Floats) -> Validation:

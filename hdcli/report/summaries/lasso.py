@@ -6,7 +6,7 @@ from rich.console import RenderableType
 
 from hdcli.analyses.lasso import LassoDetails
 from hdcli.analyses.result import Result
-from hdcli.core.lasso.splitting import Splits
+from hdcli.core.lasso.outcome import Splits
 from hdcli.errors import counted, listed, quoted
 from hdcli.report.figures.marks import shortened
 from hdcli.report.summaries.lasso_model import error_name, scores_line

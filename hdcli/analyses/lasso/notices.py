@@ -7,8 +7,8 @@ import numpy as np
 from hdcli.analyses.groups import levels
 from hdcli.analyses.plausibility import serial_dependence
 from hdcli.core.arrays import Floats
-from hdcli.core.lasso.fitting import Plan, Regression
-from hdcli.core.lasso.path import PATH_TOLERANCE, REPORTED_TOLERANCE
+from hdcli.core.lasso.outcome import PATH_TOLERANCE, REPORTED_TOLERANCE, Regression
+from hdcli.core.lasso.plan import Plan
 from hdcli.core.lasso.problem import Problem
 from hdcli.errors import counted, quoted
 from hdcli.options.lasso import LassoOptions

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from hdcli.analyses.lasso_model import Predictor
-from hdcli.analyses.lasso_target import Target
+from hdcli.analyses.lasso.model import Predictor
+from hdcli.analyses.lasso.target import Target
 from hdcli.analyses.sample_tables import samples_with
 from hdcli.core.arrays import Floats, Ints
-from hdcli.core.lasso.fitting import Plan, Regression
+from hdcli.core.lasso.outcome import Regression, Splits
+from hdcli.core.lasso.plan import Plan
 from hdcli.core.lasso.problem import Models
-from hdcli.core.lasso.splitting import Splits
 from hdcli.options.lasso import LassoOptions
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.table import Patched, Table

@@ -6,21 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from hdcli.analyses import lasso_inputs, lasso_tables
 from hdcli.analyses.groups import levels
-from hdcli.analyses.lasso_model import Predictor, saved
-from hdcli.analyses.lasso_notices import fit_notices, input_notices
-from hdcli.analyses.lasso_target import Target, read_target
+from hdcli.analyses.lasso import inputs, tables
+from hdcli.analyses.lasso.model import Predictor, saved
+from hdcli.analyses.lasso.notices import fit_notices, input_notices
+from hdcli.analyses.lasso.target import Target, read_target
 from hdcli.analyses.loading import Dataset, load
 from hdcli.analyses.missing import Gaps
 from hdcli.analyses.result import Result
 from hdcli.core.arrays import Floats
-from hdcli.core.lasso.fitters import Method
-from hdcli.core.lasso.fitting import NothingToFit, Plan, Regression, regress
-from hdcli.core.lasso.path import PATH_TOLERANCE, REPORTED_TOLERANCE
+from hdcli.core.lasso.outcome import PATH_TOLERANCE, REPORTED_TOLERANCE, NothingToFit, Regression
+from hdcli.core.lasso.plan import GAMMAS, Method, Plan, Splitting
 from hdcli.core.lasso.problem import Problem
-from hdcli.core.lasso.relaxed import GAMMAS
-from hdcli.core.lasso.splitting import Splitting
 from hdcli.core.preparation import Recipe
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, quoted
@@ -44,19 +41,19 @@ class LassoDetails:
 def lasso(data: Data, options: LassoOptions, reading: MatrixOptions, workers: Workers) -> Result:
     name = str(options.target)
     roles = [options.weights, *options.keep, options.fold_column, options.cv_groups, options.cv_time]
-    dataset = load(data, reading, workers, gaps=Gaps(fill=True), named=[name, *roles])
+    dataset = load(data, reading, workers, gaps=Gaps(fill=True), named=[name, *roles], indicators=True)
     matrix = dataset.matrix
     _refuse_double_roles(matrix, options)
-    weights = lasso_inputs.read_weights(matrix, options.weights)
+    weights = inputs.read_weights(matrix, options.weights)
     target, y = read_target(matrix, name, options.family, np.flatnonzero(weights))
-    covariates = tuple(lasso_inputs.Covariate.of(matrix, column) for column in options.keep)
+    covariates = tuple(inputs.Covariate.of(matrix, column) for column in options.keep)
     problem = Problem(
         source=matrix.source,
         y=y,
         family=target.family,
         weights=weights,
-        covariates=lasso_inputs.covariate_values(covariates, matrix),
-        factors=lasso_inputs.read_factors(options.penalty_factors, matrix, dataset.features_as_read, workers),
+        covariates=inputs.covariate_values(covariates, matrix),
+        factors=inputs.read_factors(options.penalty_factors, matrix, dataset.features_as_read, workers),
         l1_ratio=options.l1_ratio,
         scale=options.scale,
         nonnegative=options.nonnegative,
@@ -72,19 +69,17 @@ def lasso(data: Data, options: LassoOptions, reading: MatrixOptions, workers: Wo
     eta = regression.model.predict(matrix.source, problem.covariates, np.arange(matrix.shape[0]))[0]
     details = LassoDetails(options, matrix, predictor, regression, np.sqrt(dataset.moments.variance(0)))
     scalars = _scalars(problem, plan, details, eta)
-    tables: dict[str, Any] = {
-        "coefficients": lasso_tables.coefficients(matrix, predictor, regression, options.alpha)
-    }
+    made: dict[str, Any] = {"coefficients": tables.coefficients(matrix, predictor, regression, options.alpha)}
     if regression.curve:
-        tables["cv"] = lasso_tables.curve(regression, plan)
-    tables["path"] = partial(lasso_tables.path, matrix, predictor, regression, plan)
-    tables["predictions"] = partial(lasso_tables.predictions, matrix, target, eta, regression, plan, options)
+        made["cv"] = tables.curve(regression, plan)
+    made["path"] = partial(tables.path, matrix, predictor, regression, plan)
+    made["predictions"] = partial(tables.predictions, matrix, target, eta, regression, plan, options)
     if regression.splits:
-        tables["selection"] = partial(lasso_tables.selection, matrix, regression.splits, options.alpha)
+        made["selection"] = partial(tables.selection, matrix, regression.splits, options.alpha)
     return Result(
         command="lasso",
         input=dataset.input,
-        tables=tables,
+        tables=made,
         scalars=scalars,
         notices=(
             *dataset.notices,
@@ -144,10 +139,10 @@ def _refuse_the_impossible(dataset: Dataset, problem: Problem, options: LassoOpt
 
 
 def _plan(matrix: Matrix, problem: Problem, target: Target, options: LassoOptions) -> Plan:
-    strata, rows, folds = lasso_inputs.strata_of(target, problem.y), problem.rows, None
+    strata, rows, folds = inputs.strata_of(target, problem.y), problem.rows, None
     if options.is_validated and not options.loo:
-        folds = lasso_inputs.make_folds(matrix, options, strata, rows)
-        lasso_inputs.require_every_class(matrix, target, strata, folds)
+        folds = inputs.make_folds(matrix, options, strata, rows)
+        inputs.require_every_class(matrix, target, strata, folds)
     gammas = GAMMAS if options.gamma is None and options.is_validated else (options.gamma or 0.0,)
     splitting = None
     if options.splits:
@@ -176,6 +171,8 @@ def _plan(matrix: Matrix, problem: Problem, target: Target, options: LassoOption
 def _regression(
     matrix: Matrix, problem: Problem, plan: Plan, options: LassoOptions, workers: Workers
 ) -> Regression:
+    from hdcli.core.lasso.fitting import regress  # Numba takes time and memory that reading can do without
+
     try:
         regression = regress(problem, plan, workers)
     except NothingToFit:

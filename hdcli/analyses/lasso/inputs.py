@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from hdcli.analyses.groups import levels
-from hdcli.analyses.lasso_target import Target, codes_of
+from hdcli.analyses.lasso.target import Target, codes_of
 from hdcli.core.arrays import Floats, Ints, Texts
 from hdcli.core.lasso.folds import Folds, grouped, in_time_order, shuffled
 from hdcli.core.workers import Workers

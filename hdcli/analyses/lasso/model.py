@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hdcli.analyses.lasso_inputs import Covariate, covariate_values
-from hdcli.analyses.lasso_target import Target, values_of
+from hdcli.analyses.lasso.inputs import Covariate, covariate_values
+from hdcli.analyses.lasso.target import Target, values_of
 from hdcli.analyses.loading import Dataset
 from hdcli.analyses.result import Result
 from hdcli.analyses.sample_tables import samples_with
