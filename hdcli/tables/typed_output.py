@@ -1,5 +1,6 @@
 """A table with typed columns in Arrow, from which Parquet, Excel and the API's frames are made."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -16,8 +17,8 @@ from hdcli.tables.table import Block, Column, Patched, Table
 from hdcli.tables.typed_rows import numbers_if_lossless, typed_batches
 
 _GROUP_ROWS = 2**18
-# A cell is held as read, by columns and as encoded, in half of the spare memory.
-_BYTES_PER_CELL = 48
+# What writing Parquet holds: for a cell of one row group, and until the end for a column and its chunk of each group.
+_CELL_BYTES, _COLUMN_BYTES, _CHUNK_BYTES = 16, 2000, 1200
 
 
 def to_arrow(table: Table, n_rows: int | None = None) -> Any:
@@ -30,14 +31,23 @@ def to_arrow(table: Table, n_rows: int | None = None) -> Any:
 
 def row_groups(table: Table, workers: Workers) -> Iterator[Any]:
     """The table as at least one Arrow table, each small enough for the memory budget."""
-    table, step = with_typed_labels(table), group_rows(len(table.names), workers)
+    table, step = with_typed_labels(table), _group_rows(table.n_rows, len(table.names), workers)
     if table.input_rows is None:
         return (_with_parts([], table, rows) for rows in spans(table.n_rows, step) or [slice(0, 0)])
     return _with_input_rows(table, table.input_rows, table.n_rows, step)
 
 
-def group_rows(n_columns: int, workers: Workers) -> int:
-    return max(1, min(_GROUP_ROWS, workers.spare_memory // (_BYTES_PER_CELL * n_columns)))
+def _group_rows(n_rows: int, n_columns: int, workers: Workers) -> int:
+    """As many as fill a third of the spare memory, but not fewer than make `parquet_bytes` least."""
+    thriftiest = math.ceil(math.sqrt(n_rows * _CHUNK_BYTES / _CELL_BYTES))
+    affordable = min(_GROUP_ROWS, workers.spare_memory // (3 * _CELL_BYTES * n_columns))
+    return max(1, min(n_rows, max(thriftiest, affordable)))
+
+
+def parquet_bytes(n_rows: int, n_columns: int, workers: Workers) -> int:
+    """The memory that writing such a table takes."""
+    step = _group_rows(n_rows, n_columns, workers)
+    return n_columns * (_COLUMN_BYTES + _CELL_BYTES * step + _CHUNK_BYTES * math.ceil(n_rows / step))
 
 
 def _with_input_rows(table: Table, rows: Rows, n_rows: int, step: int) -> Iterator[Any]:

@@ -1,6 +1,5 @@
 """Writing a table in the format that a file's name asks for."""
 
-import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,13 +11,11 @@ from hdcli.core.workers import Workers
 from hdcli.errors import InputError
 from hdcli.tables.table import Table
 from hdcli.tables.text_output import text_pieces
-from hdcli.tables.typed_output import group_rows, row_groups
+from hdcli.tables.typed_output import parquet_bytes, row_groups
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".txt": "\t", "": None}
 _TYPED = (".parquet", ".xlsx")
-# What the Parquet writer holds until the file is closed: for each column, and for its chunk of each row group.
-_PARQUET_COLUMN_BYTES, _PARQUET_CHUNK_BYTES = 2500, 1200
 
 
 @dataclass(frozen=True)
@@ -46,11 +43,8 @@ class Format:
 
             check_sheet_size(n_rows, n_columns)
         elif self.extension == ".parquet":
-            n_groups = math.ceil(n_rows / group_rows(n_columns, workers))
-            workers.require(
-                n_columns * (_PARQUET_COLUMN_BYTES + n_groups * _PARQUET_CHUNK_BYTES),
-                f"Writing {n_columns:,} columns as Parquet rather than text",
-            )
+            purpose = f"Writing {n_columns:,} columns as Parquet rather than text"
+            workers.require(parquet_bytes(n_rows, n_columns, workers), purpose)
 
 
 def write_table(table: Table, file: IO[bytes], form: Format, workers: Workers) -> None:

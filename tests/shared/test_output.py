@@ -228,6 +228,6 @@ def test_parquet_too_wide_for_the_budget_is_refused_and_narrower_is_written_in_g
         in hd("inspect", "x.npy", "-o", "x.parquet", "--memory", "220M", code=2).err
     )
     assert not os.path.exists("x.parquet")
-    hd("inspect", "x.npy", "-o", "x.parquet", "--memory", "240M")
+    hd("inspect", "x.npy", "-o", "x.parquet", "--memory", "245M")
     assert pq.read_metadata("x.parquet").num_row_groups > 1
     np.testing.assert_array_equal(pd.read_parquet("x.parquet").iloc[:, 1:], values)
