@@ -5,10 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from hdcli.analyses.p_value_cells import Cells, Fault
 from hdcli.analyses.p_value_origin import Origin
@@ -18,6 +14,7 @@ from hdcli.core.tails import student_p
 from hdcli.errors import InputError, counted, listed, quoted
 from hdcli.options.fdr import FdrOptions
 from hdcli.tables import arrow
+from hdcli.tables.gathering import Coding, Growing
 from hdcli.tables.grid import Batch, Grid
 from hdcli.tables.rows import Rows, output_texts
 
@@ -44,22 +41,6 @@ class _Part:
     tally: Counter[str]
 
 
-class _Growing:
-    """An array that is filled in place. Blocks that were kept and joined would take twice the memory."""
-
-    def __init__(self, capacity: int, dtype: type) -> None:
-        self._room: NDArray[Any] = np.empty(capacity, dtype)
-        self.values = self._room[:0]
-
-    def extend(self, block: Floats | Ints) -> None:
-        start, stop = len(self.values), len(self.values) + len(block)
-        if stop > len(self._room):
-            self._room = np.empty(2 * stop, self._room.dtype)
-            self._room[:start] = self.values
-        self._room[start:stop] = block
-        self.values = self._room[:stop]
-
-
 def term_column(rows: Rows) -> str | None:
     """Where plink and regenie say which term of the model a row tests."""
     return next((name for name in rows.columns if name.upper() == "TEST"), None)
@@ -71,30 +52,20 @@ def row_bytes(origin: Origin, options: FdrOptions) -> int:
 
 
 def read_tests(rows: Rows, origin: Origin, options: FdrOptions) -> Tests:
-    capacity = rows.grid.expected_rows or 0
-    # The count of rows is a guess, so only a clear excess is refused before the pass.
-    if (
-        not rows.pieces[0].conditions
-        and row_bytes(origin, options) * capacity > 1.3 * rows.workers.spare_memory
-    ):
-        rows.workers.require(row_bytes(origin, options) * capacity, f"Adjusting about {capacity:,} p-values")
-    p, weights, families = _Growing(capacity, float), _Growing(capacity, float), _Growing(capacity, np.int32)
-    tiny_rows, tiny_log10 = _Growing(0, int), _Growing(0, float)
-    codes: dict[str, int] = {}
+    p, weights = Growing(float, rows.expected_count), Growing(float, rows.expected_count)
+    tiny_rows, tiny_log10, families = Growing(int), Growing(float), Coding(rows.expected_count)
     terms: list[str] = []
     faults: list[Fault] = []
     tally: Counter[str] = Counter()
-    for part in rows.each_batch(partial(_part, rows, origin, options)):
-        n_rows = len(p.values) + len(part.p.values)
-        rows.workers.require(row_bytes(origin, options) * n_rows, f"Adjusting the first {n_rows:,} p-values")
+    read_part = partial(_part, rows, origin, options)
+    for part in rows.each_to_keep(read_part, row_bytes(origin, options), "Adjusting {} p-values"):
         tiny_rows.extend(part.p.tiny_rows + len(p.values))
         tiny_log10.extend(part.p.tiny_log10)
         p.extend(part.p.values)
         if part.weights is not None:
             weights.extend(part.weights)
         if part.families is not None:
-            known = [codes.setdefault(name, len(codes)) for name in part.families.dictionary.to_pylist()]
-            families.extend(np.array(known, int)[arrow.raw_values(part.families.indices, np.int32)])
+            families.extend(part.families)
         terms = list(dict.fromkeys(terms + part.terms))[:_MOST_TERMS]
         faults += part.faults
         tally += part.tally
@@ -104,10 +75,10 @@ def read_tests(rows: Rows, origin: Origin, options: FdrOptions) -> Tests:
     return Tests(
         PValues(p.values, tiny_rows.values, tiny_log10.values),
         None if options.weights is None else weights.values,
-        None if options.by is None else families.values,
-        list(codes),
+        None if options.by is None else families.codes.values,
+        list(families.positions),
         terms,
-        list(_notices(tally, codes, options)),
+        list(_notices(tally, families.positions, options)),
     )
 
 

@@ -128,7 +128,7 @@ def _applied(rule: Rule, estimates: Estimates, workers: Workers) -> Outcome:
                     columns[name] = values
                 else:
                     columns[name][rows] = values
-            fits.append(fit)
+            fits.append(replace(fit, values=np.empty(0), posterior={}))  # they are in the columns
             advance(1)
     return Outcome(rule, fits, dict(columns))
 
@@ -137,7 +137,8 @@ def _squared_error(estimates: Estimates, values: Floats) -> float | None:
     """Over the rows that have a truth and a finite standard error, so that all rules are judged on the same."""
     if estimates.truth is None:
         return None
-    return float(np.nansum((values - estimates.truth)[np.isfinite(estimates.se)] ** 2))
+    errors = values - estimates.truth
+    return float(np.sum(np.square(errors, out=errors), where=np.isfinite(estimates.se) & ~np.isnan(errors)))
 
 
 def _comparison(estimates: Estimates, rivals: list[Outcome]) -> Table:
@@ -175,7 +176,8 @@ def _scalars(estimates: Estimates, outcome: Outcome) -> dict[str, Any]:
         "unshrunk_error": _squared_error(estimates, estimates.values),
     }
     if rule.method in ("soft", "hard") and only is not None:
-        scalars["n_kept"] = int(np.count_nonzero(np.abs(only.values - only.center) > 0))
+        shrunk = outcome.columns["shrunk"]
+        scalars["n_kept"] = int(np.count_nonzero((shrunk > only.center) | (shrunk < only.center)))
     return scalars
 
 

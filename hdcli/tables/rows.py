@@ -1,13 +1,11 @@
 """A table whose rows pass through to the output as written, while a few columns are read from it."""
 
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from hdcli.core.arrays import Bytes, Floats, Ints, Texts
@@ -16,6 +14,7 @@ from hdcli.errors import InputError, listed
 from hdcli.options.reading import TableOptions
 from hdcli.tables import arrow, names
 from hdcli.tables.formats import Data, open_grid
+from hdcli.tables.gathering import Coding, Growing
 from hdcli.tables.grid import Batch, Census, Grid
 from hdcli.tables.rereading import Rereader
 from hdcli.tables.scan import refusal
@@ -81,6 +80,7 @@ class Rows:
     grid: Grid  # of the first input
     numeric: tuple[str, ...]  # the columns that start with numbers rather than words
     notices: tuple[str, ...]
+    expected_count: int  # roughly; 0 for inputs that do not tell
     pieces: list[Piece]  # complete after the first pass
     unread: Iterator[Piece]  # the first pass parses while the rest is read and decompressed
     workers: Workers
@@ -91,6 +91,18 @@ class Rows:
         )
         if not any(piece.n_rows for piece in self.pieces):
             raise InputError(f"no row of {self.name} meets --where")
+
+    def each_to_keep(self, function: Callable[[Batch, Grid], R], row_bytes: int, purpose: str) -> Iterator[R]:
+        """As `each_batch`, for work that takes memory for every row. It stops once that exceeds the budget."""
+        expected = self.expected_count
+        # That count is a guess, so only a clear excess is refused before the pass.
+        if not self.pieces[0].conditions and row_bytes * expected > 1.3 * self.workers.spare_memory:
+            self.workers.require(row_bytes * expected, purpose.format(f"about {expected:,}"))
+        count = 0
+        for n_rows, result in self.each_batch(lambda batch, grid: (len(batch), function(batch, grid))):
+            count += n_rows
+            self.workers.require(row_bytes * count, purpose.format(f"the first {count:,}"))
+            yield result
 
     def _arriving(self) -> Iterator[Piece]:
         yield from self.pieces
@@ -108,7 +120,7 @@ class Rows:
     def position(self, name: str) -> int:
         return int(self.positions[names.position_of(self.columns, name, self.name)])
 
-    def numbers(self, *wanted: str) -> list[Floats]:
+    def numbers(self, *wanted: str, row_bytes: int = 0, purpose: str = "Holding {} rows") -> list[Floats]:
         """Columns as floats, in one pass. Missing cells are NaN, infinities stay, and a word is an error."""
         columns, order = np.unique([self.position(name) for name in wanted], return_inverse=True)
 
@@ -120,35 +132,24 @@ class Rows:
                 )
             return values
 
-        # These grow in place, where joining blocks would need twice the memory.
-        gathered = [array("d") for _ in wanted]
-        for values in self.each_batch(parse):
-            self.workers.require(
-                8 * len(wanted) * len(gathered[0]), f"Holding {listed(wanted)} of {self.name}"
-            )
+        gathered = [Growing(float, self.expected_count) for _ in wanted]
+        for values in self.each_to_keep(parse, max(row_bytes, 8 * len(wanted)), purpose):
             for column, slot in zip(gathered, order, strict=True):
-                column.frombytes(values[:, slot].tobytes())
-        return [np.frombuffer(column) for column in gathered]
-
-    def strings(self, name: str) -> arrow.Array:
-        column = self.position(name)
-        return pa.concat_arrays(list(self.each_batch(lambda batch, grid: output_texts(batch, grid, column))))
+                column.extend(values[:, slot])
+        return [column.values for column in gathered]
 
     def texts(self, name: str) -> Texts:
-        return arrow.to_texts(self.strings(name))
+        distinct, codes = self.groups(name)
+        return distinct[codes]
 
     def groups(self, name: str) -> tuple[Texts, Ints]:
         """A column's different texts in order of appearance, and each row's position among them."""
-        column, codes = self.position(name), array("i")
-        known: dict[str, int] = {}
-        for coded in self.each_batch(
+        column, coding = self.position(name), Coding(self.expected_count)
+        for encoded in self.each_batch(
             lambda batch, grid: output_texts(batch, grid, column).dictionary_encode()
         ):
-            renumbered = [known.setdefault(text, len(known)) for text in coded.dictionary.to_pylist()]
-            codes.frombytes(
-                np.array(renumbered, np.intc)[arrow.raw_values(coded.indices, np.int32)].tobytes()
-            )
-        return np.array(list(known), dtype=object), np.frombuffer(codes, np.intc)
+            coding.extend(encoded)
+        return np.array(list(coding.positions), dtype=object), coding.codes.values
 
     def texts_at(self, name: str, rows: Ints) -> Texts:
         """A few cells, for which only their pieces are opened."""
@@ -206,6 +207,7 @@ def read_rows(inputs: Sequence[Data], options: TableOptions, workers: Workers) -
         grid=first,
         numeric=tuple(first.columns[_numeric(first)]),
         notices=tuple(notice for grid in grids for notice in grid.notices),
+        expected_count=sum(grid.expected_rows or 0 for grid in grids),
         pieces=pieces,
         unread=unread,
         workers=workers,

@@ -40,10 +40,10 @@ def test_selected_rows_come_out_as_they_went_in(hd, separator, line_end, encodin
 def test_a_file_that_changes_between_passes_is_an_error(tmp_path, change):
     table().to_csv(path := tmp_path / "in.csv", index=False)
     rows = read_rows([path], TableOptions(), Workers())
-    rows.numbers("p")
+    rows.texts("p")
     path.write_text("".join(change(path.read_text().splitlines(keepends=True))))
     with pytest.raises(InputError, match="changed while it was being read"):
-        rows.numbers("p")
+        rows.texts("p")
 
 
 @pytest.mark.parametrize(

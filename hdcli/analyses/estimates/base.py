@@ -1,14 +1,14 @@
 """What both kinds of input become."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-
-import numpy as np
 
 from hdcli.analyses.result import Input
 from hdcli.core.arrays import Floats, Ints, Texts
 from hdcli.core.blocks import ALL, Index
+from hdcli.core.grouping import Grouping
+from hdcli.options.shrink import ShrinkOptions
 from hdcli.tables.table import Table
 
 Coded = tuple[Texts, Ints]  # the different values of a column, and each row's position among them
@@ -29,13 +29,18 @@ class Estimates:
     truth: Floats | None = None
 
     @cached_property
-    def members(self) -> list[Index]:
+    def members(self) -> Sequence[Index]:
         return members_of(self.groups)
 
 
-def members_of(groups: Coded | None) -> list[Index]:
+def members_of(groups: Coded | None) -> Sequence[Index]:
     """The rows of each group; without groups, all rows as one."""
-    if groups is None:
-        return [ALL]
-    _, codes = groups
-    return list(np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]))
+    return [ALL] if groups is None else Grouping.of(groups[1]).members
+
+
+def row_bytes(options: ShrinkOptions) -> int:
+    """What is held for each estimate: itself, its se and its result, and what the options add."""
+    needs_median = options.compare or options.method in ("auto", "soft", "hard", "mixture")
+    columns = 3 + needs_median + 4 * (options.method == "mixture") + 9 * options.compare
+    columns += 2 * (options.truth is not None) + (options.bound is not None) + 4 * (options.by is not None)
+    return 8 * columns + 3

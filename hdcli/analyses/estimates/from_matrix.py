@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hdcli.analyses.estimates.base import Coded, Estimates
+from hdcli.analyses.estimates.base import Coded, Estimates, row_bytes
 from hdcli.analyses.groups import levels
 from hdcli.analyses.loading import Dataset, load
 from hdcli.analyses.missing import Gaps
@@ -43,6 +43,8 @@ def column_means(data: Data, options: ShrinkOptions, reading: MatrixOptions, wor
                 f"{matrix.name}: each group of --by needs 2 samples, but {listed(lone)} has 1; "
                 f"--where {quoted(f'{options.by}!={lone[0]}')} leaves a group out"
             )
+        n_estimates = len(kept) * len(found.names)
+        workers.require((row_bytes(options) + 40) * n_estimates, f"Shrinking {n_estimates:,} means")
         parts = [matrix.take_rows(found.rows(group)) for group in range(len(found.names))]
         moments = [column_moments(part.source, workers) for part in parts]
         groups = np.array(found.names, dtype=object), np.repeat(np.arange(len(parts)), len(kept))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from hdcli.analyses.column_names import RATIO, STANDARD_ERROR, estimate_beside
-from hdcli.analyses.estimates.base import Coded, Estimates, members_of
+from hdcli.analyses.estimates.base import Coded, Estimates, members_of, row_bytes
 from hdcli.analyses.result import Input
 from hdcli.core.arrays import Bools, Floats, Ints, Texts
 from hdcli.core.shrinkage.thresholds import noise_from_mad
@@ -35,17 +35,18 @@ def estimates_in_rows(
     _refuse_matrix_options(rows, reading, signs)
     wanted = {"values": estimate, "se": se_column, "truth": options.truth, "bounds": options.bound_column}
     columns = {role: name for role, name in wanted.items() if name is not None}
-    numbers = dict(zip(columns, rows.numbers(*columns.values()), strict=True))
+    read = rows.numbers(*columns.values(), row_bytes=row_bytes(options), purpose="Shrinking {} estimates")
+    numbers = dict(zip(columns, read, strict=True))
     for role, name in columns.items():
         _check(rows, role, name, numbers, reading)
     values = numbers["values"]
     groups = None if options.by is None else rows.groups(options.by)
     if options.sigma is not None:
-        numbers["se"] = np.full(len(values), options.sigma)
+        numbers["se"] = np.broadcast_to(options.sigma, len(values))
     elif se_column is None:
         numbers["se"] = _noise(rows, estimate, values, groups)
     if (bound := as_number(options.bound)) is not None:
-        numbers["bounds"] = np.full(len(values), bound)
+        numbers["bounds"] = np.broadcast_to(bound, len(values))
     id_column = _id_column(rows, reading, options.by)
 
     def names(positions: Ints) -> Texts:
@@ -149,7 +150,10 @@ def _check(rows: Rows, role: str, name: str, numbers: dict[str, Floats], reading
     if role in ("se", "bounds"):
         refuse(values < 0, "is negative; if it stands for missing, pass --na={value}")
     else:
-        refuse(np.abs(values) > _LARGEST, "is too large; rescale it, or read it as missing with --na={value}")
+        refuse(
+            (values > _LARGEST) | (values < -_LARGEST),
+            "is too large; rescale it, or read it as missing with --na={value}",
+        )
         lowest = np.fmin.reduce(values)
         if lowest in vocabulary.MISSING_CODES and lowest not in as_numbers(reading.not_na):
             coded = values == lowest
@@ -203,12 +207,14 @@ def _repeated_ids(rows: Rows, column: str) -> Iterator[str]:
     pieces = [piece for piece in rows.pieces if piece.n_rows]
     start = pieces[0].open()
     stacked = any(len(pc.unique(start.texts(rows.position(name)))) == 1 for name in texts)
-    ids = replace(rows, pieces=pieces if stacked else pieces[:2]).strings(column)
-    first = pc.unique(ids[:_IDS_LOOKED_FOR])
-    counted_ids = pc.value_counts(ids.filter(pc.is_in(ids, first)))
-    counts = arrow.raw_values(counted_ids.field("counts"), np.int64)
+    first = pc.unique(start.texts(position := rows.position(column))[:_IDS_LOOKED_FOR])
+    searched = replace(rows, pieces=pieces if stacked else pieces[:2])
+    found = searched.each_batch(lambda batch, grid: pc.index_in(batch.texts(position), first).drop_null())
+    counts = np.sum(
+        [np.bincount(arrow.raw_values(each, np.int32), minlength=len(first)) for each in found], axis=0
+    )
     if np.count_nonzero(counts > 1) > len(counts) / 2:
-        examples = arrow.to_texts(counted_ids.field("values"))[counts > 1][:3]
+        examples = arrow.to_texts(first)[counts > 1][:3]
         such_as = f", such as {listed(texts, 3)}" if texts else ""
         yield (
             f"Ids repeat in {quoted(column)} ({listed(examples)}, ..), and all rows were shrunk together. "

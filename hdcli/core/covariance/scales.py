@@ -7,6 +7,7 @@ import numpy as np
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import BLOCK_CELLS, spans
 from hdcli.core.shrinkage.mixture import mixture
+from hdcli.core.shrinkage.sample import Sample
 from hdcli.core.workers import Workers
 
 _MOST_FACTORS = 20
@@ -32,7 +33,9 @@ def column_scales(x: Floats, workers: Workers) -> Floats:
         return np.full(p, math.sqrt(variances.mean()))
     logs = np.log(variances / variances.mean())
     noise = np.full(p, 2 / df + 2 / df**2)  # the variance of log s^2
-    return np.sqrt(variances.mean() * np.exp(mixture(logs, noise, False, None, workers).values))
+    return np.sqrt(
+        variances.mean() * np.exp(mixture(Sample(logs, np.sqrt(noise), workers), False, None).values)
+    )
 
 
 def _agree(variances: Floats, df: float) -> bool:

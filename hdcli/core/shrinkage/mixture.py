@@ -2,21 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import spans
-from hdcli.core.shrinkage.fit import Fit, median
-from hdcli.core.workers import Workers
+from hdcli.core.shrinkage.fit import Fit, Moved, median
+from hdcli.core.shrinkage.sample import Block, Sample
 
 _EM_STEPS = 200
 # Above this many estimates, the prior is fitted to cells of nearly equal variance and size.
 _POOL_FROM = 20_000
 _LOG_VARIANCE_WIDTH = 0.05
 _SIZE_WIDTH = 0.025
-_BLOCK_CELLS = 2**16
-# Components that no estimate of a block gives this much posterior weight are left out of its summaries.
+_STRIP_CELLS = 2**16
+# Components that no estimate of a strip gives this much posterior weight are left out of its summaries.
 _NEGLIGIBLE = 1e-12
 
 
@@ -28,36 +29,37 @@ class _Prior:
     weights: Floats
 
 
-def mixture(x: Floats, v: Floats, toward_zero: bool, level: float | None, workers: Workers) -> Fit:
+def mixture(sample: Sample, toward_zero: bool, level: float | None) -> Fit:
     """Posterior means. With a `level`, also central intervals and the other posterior summaries."""
-    center = 0.0 if toward_zero else median(x)
-    e = x - center
-    prior = _fitted_prior(e**2, v)
-    blocks = spans(len(x), _BLOCK_CELLS // len(prior.weights))
-    summaries = np.empty((5 if level else 2, len(x)))
-    parts = workers.map(lambda rows: _posterior(e[rows], v[rows], prior, level), blocks)
-    for rows, part in zip(blocks, parts, strict=True):
-        summaries[:, rows] = part
-    kept, variance, *tails = summaries
-    return Fit(
-        values=center + kept * e,
-        center=center,
-        slopes=variance / v,  # Tweedie's formula, with the prior held fixed
-        shrinkage=float(1 - kept.mean()),
-        prior_sd=math.sqrt(prior.weights @ prior.variances),
-        posterior={"sd": np.sqrt(variance), "low": center + tails[0], "high": center + tails[1]}
-        if level
-        else {},
-        false_sign_rate=tails[2] if level else None,
-    )
+    center = 0.0 if toward_zero else median(sample.joined(lambda block: block.x))
+    prior = _fitted_prior(sample, center)
+
+    def move(block: Block) -> Moved:
+        e, v = block.x - center, block.v
+        strips = spans(len(e), _STRIP_CELLS // len(prior.weights))
+        kept, variance, *tails = np.hstack([_posterior(e[rows], v[rows], prior, level) for rows in strips])
+        posterior = (np.sqrt(variance), center + tails[0], center + tails[1], tails[2]) if level else ()
+        # The slopes are Tweedie's formula, with the prior held fixed.
+        return Moved(center + kept * e, variance / v, float((1 - kept).sum()), posterior=posterior)
+
+    return Fit(sample, center, move, prior_sd=math.sqrt(prior.weights @ prior.variances))
 
 
-def _fitted_prior(squares: Floats, v: Floats) -> _Prior:
-    smallest = v.min() / 100
-    largest = max(4 * (squares - v).max(), 0.64 * v.min())
-    doublings = math.ceil(math.log2(largest / smallest) - 1e-9)
-    variances = np.append(0.0, smallest * 2.0 ** np.arange(doublings + 1))
-    squares, v, counts = _pooled(squares, v) if len(v) > _POOL_FROM else (squares, v, np.ones(len(v)))
+def _fitted_prior(sample: Sample, center: float) -> _Prior:
+    least = sample.extremes.least_v
+    excess = max(sample.each(lambda block: float(((block.x - center) ** 2 - block.v).max())))
+    doublings = math.ceil(math.log2(max(4 * excess, 0.64 * least) / (least / 100)) - 1e-9)
+    variances = np.append(0.0, least / 100 * 2.0 ** np.arange(doublings + 1))
+
+    def own_cells(block: Block) -> Floats:
+        cells = np.array([(block.x - center) ** 2, block.v, np.ones(len(block.v))])
+        return _pooled(cells, least) if sample.size > _POOL_FROM else cells
+
+    def merged(first: Floats, second: Floats) -> Floats:
+        cells = np.hstack([first, second])
+        return _pooled(cells, least) if sample.size > _POOL_FROM else cells
+
+    squares, v, counts = reduce(merged, sample.each(own_cells))
     likelihoods = _likelihoods(squares, v, variances, np.zeros(len(variances)))
     weights, shares = np.full(len(variances), 1 / len(variances)), counts / counts.sum()
     for _ in range(_EM_STEPS):
@@ -66,14 +68,14 @@ def _fitted_prior(squares: Floats, v: Floats) -> _Prior:
     return _Prior(variances, weights)
 
 
-def _pooled(squares: Floats, v: Floats) -> tuple[Floats, Floats, Floats]:
-    """The mean square, the mean variance and the count of each occupied cell."""
-    by_variance = (np.log(v / v.min()) / _LOG_VARIANCE_WIDTH).astype(int)
+def _pooled(cells: Floats, least_v: float) -> Floats:
+    """Rows of mean squares, mean variances and counts, with the columns that fall into one cell merged."""
+    squares, v, counts = cells
+    by_variance = (np.log(v / least_v) / _LOG_VARIANCE_WIDTH).astype(int)
     by_size = (np.arcsinh(np.sqrt(squares / v)) / _SIZE_WIDTH).astype(int)
-    _, cells, counts = np.unique(
-        by_variance * (by_size.max() + 1) + by_size, return_inverse=True, return_counts=True
-    )
-    return np.bincount(cells, squares) / counts, np.bincount(cells, v) / counts, counts.astype(float)
+    _, merged = np.unique(by_variance * (by_size.max() + 1) + by_size, return_inverse=True)
+    totals = np.bincount(merged, counts)
+    return np.array([*(np.bincount(merged, each * counts) / totals for each in (squares, v)), totals])
 
 
 def _likelihoods(squares: Floats, v: Floats, variances: Floats, log_weights: Floats) -> Floats:

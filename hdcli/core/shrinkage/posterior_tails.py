@@ -59,8 +59,8 @@ class _Spread:
             low, high = np.where(miss < 0, at, low), np.where(miss < 0, high, at)
             newton = at - miss * np.exp(-(probit**2) / 2) / density
             open_rows = np.abs(miss) > _QUANTILE_MISS
-            inside = (newton >= low) & (newton <= high)
-            found[rows] = at = np.where(inside, newton, np.where(open_rows, (low + high) / 2, at))
+            strays = open_rows & ~((newton >= low) & (newton <= high))
+            found[rows] = at = np.where(strays, (low + high) / 2, np.fmin(np.fmax(newton, low), high))
             if not open_rows.any():
                 break
             left = np.flatnonzero(open_rows)

@@ -8,16 +8,17 @@ from typing import Literal
 import numpy as np
 
 from hdcli.core.arrays import Bools, Floats
-from hdcli.core.blocks import ALL
+from hdcli.core.blocks import spans
 from hdcli.core.shrinkage import linear, thresholds
 from hdcli.core.shrinkage.fit import Fit, median
+from hdcli.core.shrinkage.sample import BLOCK_ROWS, Block, Sample
 from hdcli.core.workers import Workers
 
 DEFAULT_LIMIT = 2.0
 POSTERIOR_COLUMNS = ("posterior_sd", "posterior_low", "posterior_high", "lfsr")
 # Standard errors this many times below or above the typical one count as 0 or infinity.
 _RANGE = 1e30
-_ENOUGH_FOR_A_UNIT = 10_000
+_ENOUGH_FOR_A_UNIT = 500  # from each block
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,87 +69,98 @@ def shrink_estimates(
 
     `bounds` on the size of each true value are for the minimax rule.
     """
-    values = np.where(np.isnan(se), np.nan, estimates)
-    unit, usable, vague = _sorted_out(values, se)
-    posterior = _certain_posterior(values, se) if rule.level else {}
-    if not usable.any():
+    unit, usable, vague = _sorted_out(estimates, se)
+    sample = Sample(estimates, se, workers, unit, None if usable.all() else usable)
+    values = np.empty(len(se)) if sample.usable is None else np.where(np.isnan(se), np.nan, estimates)
+    posterior = _certain_posterior(estimates, se) if rule.level else {}
+    if not sample.size:
         if rule.toward_zero:
             return Shrunk(values=np.where(vague, 0.0, values), posterior=posterior, center=0.0)
         return Shrunk(values=values, posterior=posterior)  # there is no mean to move to
-    fitted = ALL if usable.all() else np.flatnonzero(usable)
-    x, v = values[fitted] / unit, (se[fitted] / unit) ** 2
-    too_few = len(x) < rule.fewest
+    too_few = sample.size < rule.fewest
     if too_few:
-        fit = linear.fixed_share(x, np.ones(len(x)), rule.toward_zero)
+        fit = linear.fixed_share(sample, lambda block: np.ones(len(block.x)), rule.toward_zero)
     else:
-        fit = _fit(x, v, rule, workers, None if bounds is None else bounds[fitted] / unit)
-    values[fitted], values[vague] = fit.values * unit, fit.center * unit
-    if fit.false_sign_rate is not None:
-        summaries = [*(each * unit for each in fit.posterior.values()), fit.false_sign_rate]
-        for column, summary in zip(posterior.values(), summaries, strict=True):
-            column[fitted] = summary
-    sure = None if rule.method == "hard" else fit.sure(x, v)
+        fit = _fit(sample, rule, bounds)
+
+    def applied(block: Block) -> tuple[float, ...]:
+        moved = fit.move(block)
+        moved = moved if rule.limit is None else moved.limited(block, rule.limit)
+        values[block.rows] = moved.values * unit
+        for name, summary in zip(POSTERIOR_COLUMNS, moved.posterior, strict=False):
+            posterior[name][block.rows] = summary if name == "lfsr" else summary * unit
+        minimax_risk = (block.v * moved.slopes).sum() if rule.method == "minimax" else 0.0
+        return moved.taken, moved.n_limited, block.v.sum(), moved.sure(block), minimax_risk
+
+    taken, n_limited, unshrunk_risk, sure, minimax_risk = sample.totals(applied)
+    values[vague] = fit.center * unit
     return Shrunk(
         values=values,
         posterior=posterior,
-        n_fitted=len(x),
+        n_fitted=sample.size,
         too_few=too_few,
         center=fit.center * unit,
-        shrinkage=fit.shrinkage,
+        shrinkage=taken / sample.size,
         prior_sd=None if fit.prior_sd is None else fit.prior_sd * unit,
         threshold=fit.threshold,
-        n_limited=fit.n_limited,
-        unshrunk_risk=float(v.sum()) * unit * unit,
-        sure=None if sure is None else sure * unit * unit,
-        minimax_risk=float((v * fit.slopes).sum()) * unit * unit if rule.method == "minimax" else 0.0,
-        effective_count=float(v.sum() / v.max()),
+        n_limited=int(n_limited),
+        unshrunk_risk=unshrunk_risk * unit * unit,
+        sure=None if rule.method == "hard" else sure * unit * unit,
+        minimax_risk=minimax_risk * unit * unit,
+        effective_count=float(unshrunk_risk / sample.extremes.most_v),
     )
 
 
-def _sorted_out(values: Floats, se: Floats) -> tuple[float, Bools, Bools]:
+def _sorted_out(estimates: Floats, se: Floats) -> tuple[float, Bools, Bools]:
     """A unit near the typical se, the estimates that can be fitted, and those that say nothing.
 
     The unit is a power of two, so that dividing by it changes no digit.
     """
-    noisy = se > np.abs(values) / _RANGE  # and neither is missing
-    finite = se[noisy & np.isfinite(se)]
-    typical = median(finite[:: 1 + len(finite) // _ENOUGH_FOR_A_UNIT]) if len(finite) else 1.0
-    unit = math.ldexp(0.5, math.frexp(typical)[1])
+    noisy, seen = np.empty(len(se), dtype=bool), [np.empty(0)]
+    for span in spans(len(se), BLOCK_ROWS):
+        noisy[span] = se[span] > np.abs(estimates[span]) * (1 / _RANGE)  # and neither is missing
+        finite = se[span][noisy[span] & (se[span] < np.inf)]
+        seen.append(finite[:: 1 + len(finite) // _ENOUGH_FOR_A_UNIT].copy())
+    finite = np.concatenate(seen)
+    unit = math.ldexp(0.5, math.frexp(median(finite) if len(finite) else 1.0)[1])
     vague = noisy & (se > min(unit * _RANGE, sys.float_info.max))
     return unit, noisy & ~vague & (se > unit / _RANGE), vague
 
 
 def _certain_posterior(values: Floats, se: Floats) -> dict[str, Floats]:
     """An estimate without error is its own posterior. The other rows are left for the fit."""
-    exact = np.where(se == 0, values, np.nan)
-    columns = (np.abs(exact) * 0, exact, exact.copy(), np.full(len(values), np.nan))
+    columns = np.full((len(POSTERIOR_COLUMNS), len(values)), np.nan)
+    exact = np.flatnonzero((se == 0) & ~np.isnan(values))
+    columns[0, exact], columns[1:3, exact] = 0.0, values[exact]
     return dict(zip(POSTERIOR_COLUMNS, columns, strict=True))
 
 
-def _fit(x: Floats, v: Floats, rule: Rule, workers: Workers, bounds: Floats | None) -> Fit:
+def _fit(sample: Sample, rule: Rule, bounds: Floats | None) -> Fit:
     zero = rule.toward_zero
     lost = 0 if zero else 1  # the dimension that a fitted centre takes
+
+    def minimax_share(block: Block) -> Floats:
+        assert bounds is not None
+        squares = np.minimum(bounds[block.rows] / sample.unit, _RANGE**2) ** 2
+        return squares / (squares + block.v)
+
     match rule.method:
         case "auto":
-            fit = linear.sure_shrinkage(x, v, zero, lost=lost + 2, guarded=True)
+            return linear.sure_shrinkage(sample, zero, lost=lost + 2, guarded=True)
         case "sure":
-            fit = linear.sure_shrinkage(x, v, zero, lost=lost, guarded=False)
+            return linear.sure_shrinkage(sample, zero, lost=lost, guarded=False)
         case "james-stein" | "stein":
-            usual = len(x) - lost - (2 if rule.method == "james-stein" else 0)
+            usual = sample.size - lost - (2 if rule.method == "james-stein" else 0)
             constant = usual if rule.constant is None else rule.constant
-            fit = linear.james_stein(x, v, zero, constant, rule.positive_part)
+            return linear.james_stein(sample, zero, constant, rule.positive_part)
         case "linear":
-            fit = linear.fixed_share(x, np.full(len(x), rule.factor), zero)
+            return linear.fixed_share(sample, lambda block: np.full(len(block.x), rule.factor), zero)
         case "minimax":
-            assert bounds is not None
-            squares = np.minimum(bounds, _RANGE**2) ** 2
-            fit = linear.fixed_share(x, squares / (squares + v), zero)
+            return linear.fixed_share(sample, minimax_share, zero)
         case "soft" | "hard":
-            named = {"sure": None, "universal": thresholds.universal_threshold(len(x))}
+            named = {"sure": None, "universal": thresholds.universal_threshold(sample.size)}
             threshold = named[rule.threshold] if isinstance(rule.threshold, str) else rule.threshold
-            fit = thresholds.thresholded(x, v, zero, threshold, hard=rule.method == "hard")
-        case _:
-            from hdcli.core.shrinkage.mixture import mixture
+            return thresholds.thresholded(sample, zero, threshold, hard=rule.method == "hard")
+    from hdcli.core.shrinkage.mixture import mixture
 
-            fit = mixture(x, v, zero, rule.level, workers)
-    return fit if rule.limit is None else fit.limited(x, v, rule.limit)
+    return mixture(sample, zero, rule.level)

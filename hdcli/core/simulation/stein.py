@@ -9,6 +9,7 @@ from scipy.special import gammaincc, gammaln, xlogy
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import BLOCK_CELLS
 from hdcli.core.shrinkage.linear import james_stein
+from hdcli.core.shrinkage.sample import Sample
 from hdcli.core.shrinkage.thresholds import thresholded, universal_threshold
 from hdcli.core.simulation.threshold_theory import bias_and_risk
 from hdcli.core.simulation.trials import Finding, Plan
@@ -80,18 +81,18 @@ def _james_stein_theory(p: int, signal: float, *, positive_part: bool) -> tuple[
 
 def _trial(setting: Stein, rng: "np.random.Generator", count: int) -> Floats:
     """For each estimator, its loss and its mean error on the non-zero means."""
-    p, v = setting.p, np.ones(setting.p)
+    p, se = setting.p, np.ones(setting.p)
     mu, threshold = np.where(np.arange(p) < setting.sparsity, setting.size, 0.0), universal_threshold(p)
     estimates = [
         (
-            x,
-            james_stein(x, v, True, p - 2, positive_part=False).values,
-            james_stein(x, v, True, p - 2, positive_part=True).values,
-            thresholded(x, v, True, threshold, hard=False).values,
-            thresholded(x, v, True, threshold, hard=True).values,
-            thresholded(x, v, True, None, hard=False).values,
+            sample.estimates,
+            james_stein(sample, True, p - 2, positive_part=False).values,
+            james_stein(sample, True, p - 2, positive_part=True).values,
+            thresholded(sample, True, threshold, hard=False).values,
+            thresholded(sample, True, threshold, hard=True).values,
+            thresholded(sample, True, None, hard=False).values,
         )
-        for x in mu + rng.normal(size=(count, p))
+        for sample in (Sample(x, se) for x in mu + rng.normal(size=(count, p)))
     ]
     errors = np.array(estimates) - mu
     measured = (errors**2).sum(axis=2), errors[:, :, : setting.sparsity].mean(axis=2)

@@ -6,6 +6,7 @@ from rich.console import RenderableType
 
 from hdcli.analyses.result import Result
 from hdcli.analyses.shrink import ShrinkDetails
+from hdcli.core.blocks import spans
 from hdcli.errors import counted
 from hdcli.report.widgets import Summary, facts, listing, number
 from hdcli.tables.table import Table
@@ -96,14 +97,15 @@ def _comparison(table: Table) -> RenderableType:
 
 def _largest_moves(details: ShrinkDetails) -> RenderableType:
     estimates, shrunk = details.estimates, details.outcome.columns["shrunk"]
-    moves = np.fmax(np.abs(shrunk - estimates.values), 0)
-    count = min(_LARGEST_MOVES, int(np.count_nonzero(moves)))
-    rows = np.sort(np.argpartition(-moves, max(count - 1, 0))[:count])
+    rows, moves = np.empty(0, dtype=int), np.empty(0)  # the largest so far, in falling order
+    for span in spans(len(shrunk), 2**13):
+        own = np.abs(shrunk[span] - estimates.values[span])
+        larger = np.flatnonzero(own > (moves[-1] if len(moves) == _LARGEST_MOVES else 0))
+        rows, moves = np.append(rows, span.start + larger), np.append(moves, own[larger])
+        order = np.argsort(-moves, kind="stable")[:_LARGEST_MOVES]
+        rows, moves = rows[order], moves[order]
     columns = (estimates.names(rows), estimates.values[rows], estimates.se[rows], shrunk[rows])
-    order = np.argsort(-moves[rows], kind="stable")
-    return listing(
-        ["largest moves", "estimate", "se", "shrunk"], zip(*(each[order] for each in columns), strict=True)
-    )
+    return listing(["largest moves", "estimate", "se", "shrunk"], zip(*columns, strict=True))
 
 
 def _meaning(scalars: dict[str, Any]) -> str:

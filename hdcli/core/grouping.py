@@ -1,0 +1,32 @@
+"""The rows of each of many groups."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from hdcli.core.arrays import Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    rows: Ints  # group after group, ascending within each
+    bounds: Ints  # group g has rows[bounds[g]:bounds[g + 1]]
+
+    @staticmethod
+    def of(codes: Ints) -> "Grouping":
+        """Sorting code and row as one integer is quicker than a stable argsort."""
+        keys = codes.astype(np.int64)
+        keys <<= 32
+        keys |= np.arange(len(codes), dtype=np.uint32)
+        keys.sort()
+        bounds = np.searchsorted(keys, np.arange(int(codes.max()) + 2) << 32)
+        keys &= 2**32 - 1
+        return Grouping(keys, bounds)
+
+    def rows_of(self, group: int) -> Ints:
+        return self.rows[self.bounds[group] : self.bounds[group + 1]]
+
+    @property
+    def members(self) -> list[Ints]:
+        return [self.rows[start:stop] for start, stop in pairwise(self.bounds.tolist())]
