@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,12 @@ def _file_grid(file: io.BufferedReader, name: str, options: TableOptions, worker
                 return opener(file if file.seekable() else io.BytesIO(file.read()), name, options, workers)
     status = os.fstat(file.fileno())
     known_size = stat.S_ISREG(status.st_mode) and not streams.compression_of(file)
-    blocks = streams.utf8_blocks(streams.expanded_blocks(file, name), name, options.encoding)
+    expanded = streams.expanded_blocks(file, name)
+    head = next(expanded, b"")
+    for starts, what in _OTHER_FORMATS.items():
+        if head.startswith(starts):
+            raise InputError(f"{name} is {what.format(name)}")
+    blocks = streams.utf8_blocks(chain([head], expanded), name, options.encoding)
     grid = _text(blocks, name, options, workers, status.st_size if known_size else None)
     return replace(grid, path=_path(file)) if known_size else grid
 
@@ -122,4 +128,17 @@ _BINARY_FORMATS = {
     b"ARROW1": ("Feather", _feather),
     b"\x93NUMPY": ("NumPy", _npy),
     b"PK\x03\x04": ("Excel", _xlsx),
+}
+_EXPORT = "which hd does not read; export the matrix as CSV or Parquet"
+_OTHER_FORMATS = {
+    (b"\xfd7zXZ",): "compressed by xz; read it as <(xz -dc {})",
+    (b"\xd0\xcf\x11\xe0",): "an old or encrypted Excel file; save it as .xlsx, without a password",
+    (b"\x89HDF",): f"HDF5 (such as .h5ad or .loom), {_EXPORT}",
+    (b"X\n\0\0", b"RDX2\n", b"RDX3\n"): f"an R object, {_EXPORT}",
+    (b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT"): f"a MATLAB file, {_EXPORT}",
+    (b"\x80\x04\x95", b"\x80\x05\x95"): f"a pickle, {_EXPORT}",
+    (b"\xff\xff\xff\xff",): f"an Arrow stream, {_EXPORT}",
+    (b"%%MatrixMarket",): f"a Matrix Market file, {_EXPORT}",
+    (b'{"', b'[{"'): f"JSON, {_EXPORT}",
+    tuple(_BINARY_FORMATS): "a compressed Parquet, Feather, NumPy or Excel file; decompress it first",
 }

@@ -1,11 +1,15 @@
 """Every format gives the same matrix, in memory and beyond it."""
 
+import gzip
+from pathlib import Path
+
 import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -143,6 +147,22 @@ def test_damaged_binary_files_are_refused(hd, tmp_path, extension):
     for kept in (10, len(content) // 2, len(content) - 9):
         path.write_bytes(content[:kept])
         assert path.name in hd("inspect", path, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("file", "write", "cause"),
+    [
+        ("t.csv.xz", pd.DataFrame.to_csv, "xz -dc"),
+        ("t.pkl", pd.DataFrame.to_pickle, "a pickle"),
+        ("t.json.gz", pd.DataFrame.to_json, "JSON"),
+        ("t.mtx", lambda frame, path: scipy.io.mmwrite(path, frame), "Matrix Market"),
+        ("t.mat", lambda frame, path: scipy.io.savemat(path, {"x": frame.to_numpy()}), "MATLAB"),
+        ("t.gz", lambda frame, path: Path(path).write_bytes(gzip.compress(frame.to_parquet())), "decompress"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(hd, file, write, cause):
+    write(pd.DataFrame(np.eye(3)), file)
+    assert cause in hd("inspect", file, code=2).err
 
 
 def test_standard_input_and_process_substitution(tmp_path):
