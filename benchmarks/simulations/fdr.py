@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from hdcli.analyses.discoveries import METHODS
-from hdcli.core.adjust import adjust_in_place
+from hdcli.core.adjust.family import adjust_in_place
 from hdcli.core.p_values import PValues
 from hdcli.options.fdr import WEIGHTED, Method
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdcli.core.adjust import adjust
+from hdcli.core.adjust.family import adjust
 from hdcli.core.blocks import ArraySource
 from hdcli.core.feature_tests.design import Design, model_design, paired_design
 from hdcli.core.feature_tests.run import max_t_adjusted, run_tests

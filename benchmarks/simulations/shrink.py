@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hdcli.analyses.estimates.from_matrix import standard_errors
+from hdcli.analyses.shrink.from_matrix import standard_errors
 from hdcli.core.moments import block_moments
 from hdcli.core.shrinkage.rules import DEFAULT_LIMIT, Rule, shrink_estimates
 from hdcli.core.workers import Workers, blas_threads

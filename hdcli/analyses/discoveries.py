@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hdcli.core.adjust.sorting import BLOCK
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.blocks import spans
 from hdcli.core.p_values import TINY, PValues, power_text
-from hdcli.core.sorting import BLOCK
 from hdcli.core.workers import Workers
 from hdcli.tables.table import Patched
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from hdcli.core.arrays import Ints
+from hdcli.core.arrays import Bools, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,14 @@ class Grouping:
         bounds = np.searchsorted(keys, np.arange(int(codes.max()) + 2) << 32)
         keys &= 2**32 - 1
         return Grouping(keys, bounds)
+
+    @property
+    def sizes(self) -> Ints:
+        return np.diff(self.bounds)
+
+    def count(self, flags: Bools) -> Ints:
+        """In each group. None may be empty."""
+        return np.add.reduceat(flags[self.rows], self.bounds[:-1], dtype=np.int32).astype(int)
 
     def rows_of(self, group: int) -> Ints:
         return self.rows[self.bounds[group] : self.bounds[group + 1]]

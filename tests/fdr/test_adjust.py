@@ -11,9 +11,11 @@ from scipy.stats import false_discovery_control
 from statsmodels.stats import multitest
 
 from benchmarks.simulations.fdr import SETTINGS, error_and_power
-from hdcli.core import adjust as engine
-from hdcli.core import sorting
-from hdcli.core.adjust import adjust, adjust_in_place
+from hdcli.core.adjust import family as engine
+from hdcli.core.adjust import sorting
+from hdcli.core.adjust.family import adjust, adjust_in_place
+from hdcli.core.adjust.groups import adjust_groups_in_place
+from hdcli.core.grouping import Grouping
 from hdcli.core.p_values import PValues, power_text
 from hdcli.core.workers import Workers
 from hdcli.options.fdr import WEIGHTED, Method
@@ -68,6 +70,29 @@ def test_the_order_is_exact_however_many_leading_bits_agree(spread):
     p = 0.75 - spread * np.random.default_rng(0).random(300_000) / 2
     p[::7], p[1], p[2], p[3] = np.nan, 0.0, -0.0, -np.nan
     np.testing.assert_array_equal(p[sorting.ascending_order(p, Workers(threads=2))], np.sort(p[~np.isnan(p)]))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("variant", ["plain", "absent tests", "weights"])
+def test_many_groups_equal_each_alone(method, variant):
+    rng = np.random.default_rng(0)
+    codes = rng.permutation(np.repeat(np.arange(301), [*rng.integers(1, 12, 300), 2500]))
+    log10 = np.log10((rng.random(len(codes)) ** rng.choice([1, 8], len(codes))).round(3) + 1e-9).clip(max=0)
+    log10[rng.random(len(codes)) < 0.2], log10[:40] = np.nan, -400
+    weights = rng.lognormal(size=len(codes)) if variant == "weights" and method in WEIGHTED else None
+    shared = {"alpha": 0.1, "n_tests": 3000 if variant == "absent tests" else None, "workers": Workers()}
+    found = adjust_groups_in_place(
+        PValues.from_log10(log10), Grouping.of(codes), method, weights=weights, **shared
+    )
+    logs = found.adjusted.log10()
+    for group in range(301):
+        rows = codes == group
+        own = None if weights is None else weights[rows]
+        alone = adjust_in_place(PValues.from_log10(log10[rows]), method, weights=own, **shared)
+        np.testing.assert_allclose(logs[rows], alone.adjusted.log10(), atol=1e-12)
+        np.testing.assert_allclose(found.cutoff[group], alone.cutoff)
+        assert found.null_share[group] == alone.rule.null_share
+        assert found.null_share_is_guess[group] == alone.rule.null_share_is_guess
 
 
 def test_a_large_family_equals_scipy():

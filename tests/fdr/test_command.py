@@ -269,6 +269,11 @@ def test_refusals(hd, text, flags, words):
     assert words in hd("fdr", written(text), *flags.split(), code=2).said
 
 
+def test_storey_names_the_groups_in_which_it_fell_back(hd):
+    pd.DataFrame({"set": list("aabb"), "p": [0.01, 0.6, 0.2, 0.99]}).to_csv("p.csv", index=False)
+    assert "Benjamini-Hochberg, in 'a'" in hd("fdr", "p.csv", "--by", "set", "--method", "storey").said
+
+
 def test_a_list_that_memory_cannot_hold_is_refused(hd):
     np.save("p.npy", np.random.default_rng(0).random(1_000_000))
     assert "--memory" in hd("fdr", "p.npy", "--memory", "100M", code=2).said

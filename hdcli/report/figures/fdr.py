@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hdcli.analyses.discoveries import METHODS
-from hdcli.analyses.families import Curve
 from hdcli.analyses.fdr import FdrDetails
+from hdcli.analyses.fdr.families import Curve
 from hdcli.analyses.result import Result
 from hdcli.core.arrays import Floats
 from hdcli.report.figure import MUTED, PALETTE
@@ -30,7 +30,7 @@ def draw(result: Result, figure: "Figure", color: str | None) -> None:
     left, axes = figure.subplots(1, 2, width_ratios=(1, 1.25))
     draw_histogram(left, details.survey, scalars["n_tests"], scalars.get("pi0"))
     curves = list(details.curves(_MOST_FAMILIES))
-    floor = _DEPTH * min(curve.family.rule.line(np.ones(1))[0] for curve in curves)
+    floor = _DEPTH * min(curve.rule.line(np.ones(1))[0] for curve in curves)
     axes.set(xscale="log", yscale="log")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.yaxis.set_major_formatter("{x:g}")
@@ -59,7 +59,7 @@ def _heights(curve: Curve, floor: float) -> Floats:
 
 
 def _draw_line(axes: "Axes", curve: Curve, colour: str, labelled: bool) -> None:
-    rule = curve.family.rule
+    rule = curve.rule
     name = "Hochberg's line" if rule.method == "hommel" else "threshold"
     label = f"{name} at {rule.alpha:g}" if labelled else None
     axes.plot(
@@ -68,7 +68,7 @@ def _draw_line(axes: "Axes", curve: Curve, colour: str, labelled: bool) -> None:
 
 
 def _by_verdict(axes: "Axes", curve: Curve, floor: float) -> None:
-    rejected = curve.ranks <= curve.family.n_rejected
+    rejected = curve.ranks <= curve.n_rejected
     size = 3 if len(rejected) > 50 else 5
     for shown, colour, label in ((rejected, PALETTE[1], "rejected"), (~rejected, MUTED, "not rejected")):
         axes.plot(
@@ -79,7 +79,7 @@ def _by_verdict(axes: "Axes", curve: Curve, floor: float) -> None:
 
 def _by_family(axes: "Axes", curves: list[Curve], floor: float, details: FdrDetails) -> None:
     for curve, colour in zip(curves, PALETTE, strict=False):
-        label = f"{shortened(curve.family.name)}: {curve.family.n_rejected:,} rejected"
+        label = f"{shortened(curve.name)}: {curve.n_rejected:,} rejected"
         axes.plot(curve.ranks, _heights(curve, floor), "o", ms=3, mew=0, color=colour, label=label)
     title = shortened(details.options.by)
     if len(curves) < len(details.families):

@@ -1,8 +1,9 @@
+import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from hdcli.analyses.families import Family
 from hdcli.analyses.fdr import FdrDetails
+from hdcli.analyses.fdr.families import Families
 from hdcli.analyses.result import Result
 from hdcli.errors import counted, quoted
 from hdcli.report.summaries.discoveries import histogram, meaning, method_line, p_texts
@@ -20,7 +21,7 @@ def summarise(result: Result) -> Summary:
     leaders = zip(
         details.leader_names(),
         p_texts(seen.leading_p),
-        p_texts(details.adjusted.take(seen.leaders)),
+        p_texts(details.families.done.adjusted.take(seen.leaders)),
         strict=True,
     )
     parts.append(listing(["Smallest", "p-value", "adjusted"], leaders))
@@ -52,11 +53,9 @@ def _key_numbers(result: Result) -> dict[str, object]:
     return items
 
 
-def _groups(families: list[Family], by: str) -> RenderableType:
-    shown = sorted(families, key=lambda family: -family.n_rejected)[:_SHOWN_GROUPS]
-    table = listing(
-        [by, "tests", "discoveries"],
-        [(family.name, family.rule.n_tests, family.n_rejected) for family in shown],
-    )
+def _groups(families: Families, by: str) -> RenderableType:
+    shown = np.argsort(-families.n_rejected, kind="stable")[:_SHOWN_GROUPS]
+    rows = [(families.names[each], families.n_tests[each], families.n_rejected[each]) for each in shown]
+    table = listing([by, "tests", "discoveries"], rows)
     n_more = len(families) - len(shown)
     return Group(table, Text(f"and {n_more:,} more groups", style="dim")) if n_more else table

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -16,11 +17,18 @@ from hdcli.analyses.discoveries import (
     survey,
     verdict_columns,
 )
-from hdcli.analyses.families import Curve, Family, adjust_families, check_complete, check_terms, family_curves
-from hdcli.analyses.p_value_origin import Origin, find_origin, id_column
-from hdcli.analyses.p_value_reading import read_tests, row_bytes
+from hdcli.analyses.fdr.families import (
+    Curve,
+    Families,
+    adjust_families,
+    check_complete,
+    check_terms,
+    family_curves,
+)
+from hdcli.analyses.fdr.origin import Origin, find_origin, id_column
+from hdcli.analyses.fdr.reading import read_tests, row_bytes
 from hdcli.analyses.result import Input, Result
-from hdcli.core.p_values import PValues
+from hdcli.core.adjust.rule import ADAPTIVE
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed
 from hdcli.options.fdr import FdrOptions
@@ -36,8 +44,7 @@ _LOG_COLUMN = "neglog10_p_adjusted"
 class FdrDetails:
     options: FdrOptions
     survey: Survey
-    families: list[Family]
-    adjusted: PValues
+    families: Families
     rows: Rows
     origin: Origin
 
@@ -50,9 +57,11 @@ class FdrDetails:
     def curves(self, most: int) -> Iterator[Curve]:
         """Of the largest families. The raw p-values gave their memory to the adjusted ones, so they are read again."""
         workers = self.rows.workers
-        workers.require(len(self.adjusted.values) * (9 + row_bytes(self.origin, self.options)), "--plot")
+        workers.require(
+            len(self.families.done.adjusted.values) * (9 + row_bytes(self.origin, self.options)), "--plot"
+        )
         tests = read_tests(self.rows, self.origin, self.options)
-        return family_curves(tests, self.families, most, workers)
+        return family_curves(tests, self.families, most, self.options, workers)
 
 
 def fdr(data: Data | list[Data], options: FdrOptions, reading: TableOptions, workers: Workers) -> Result:
@@ -69,7 +78,8 @@ def fdr(data: Data | list[Data], options: FdrOptions, reading: TableOptions, wor
     columns: dict[str, Any] = {}
     if origin.is_statistic:
         columns["p_computed" if "p_value" in rows.columns else "p_value"] = p_column(tests.p.copy())
-    adjusted, families = adjust_families(tests, seen.n_tested, rows.name, options, workers)
+    families = adjust_families(tests, seen.n_tested, rows.name, options, workers)
+    adjusted = families.done.adjusted
     if options.add_neglog10 or _LOG_COLUMN in rows.columns:
         columns[_LOG_COLUMN] = 0.0 - adjusted.log10()
     elif n_tiny := count_below_range(adjusted):
@@ -83,7 +93,7 @@ def fdr(data: Data | list[Data], options: FdrOptions, reading: TableOptions, wor
         tables={"adjusted": _titled(rows, origin).table(columns | verdict_columns(adjusted, options.alpha))},
         scalars=_scalars(families, options),
         notices=(*notices, *_family_notices(families)),
-        details=FdrDetails(options, seen, families, adjusted, rows, origin),
+        details=FdrDetails(options, seen, families, rows, origin),
     )
 
 
@@ -120,31 +130,34 @@ def _described(rows: Rows, origin: Origin, n_rows: int, n_tested: int) -> Input:
     return Input(f"Read {rows.name}: {counted(n_rows, 'row')}; {origin.description}{missing}", facts)
 
 
-def _scalars(families: list[Family], options: FdrOptions) -> dict[str, Any]:
-    def own(family: Family) -> dict[str, Any]:
-        return {
-            "n_tests": family.rule.n_tests,
-            "n_rejected": family.n_rejected,
-            "p_threshold": family.cutoff if options.weights is None else np.nan,
-            "pi0": family.rule.null_share,
-        }
-
+def _scalars(families: Families, options: FdrOptions) -> dict[str, Any]:
+    done, n_families = families.done, len(families)
+    own = {
+        "n_tests": families.n_tests.tolist(),
+        "n_rejected": families.n_rejected.tolist(),
+        "p_threshold": done.cutoff.tolist() if options.weights is None else [np.nan] * n_families,
+        "pi0": done.null_share.tolist() if options.method in ADAPTIVE else [None] * n_families,
+    }
     common = {
         "method": options.method,
         "error_rate": METHODS[options.method].error_rate,
         "alpha": options.alpha,
     }
     if options.by is None:
-        return common | own(families[0])
+        return common | {name: values[0] for name, values in own.items()}
+    keys = ["group", *own]
     return common | {
-        "n_tests": sum(family.rule.n_tests for family in families),
-        "n_rejected": sum(family.n_rejected for family in families),
-        "groups": [{"group": family.name} | own(family) for family in families],
+        "n_tests": sum(own["n_tests"]),
+        "n_rejected": sum(own["n_rejected"]),
+        "groups": [
+            dict(zip(keys, each, strict=True)) for each in zip(families.names, *own.values(), strict=True)
+        ],
     }
 
 
-def _family_notices(families: list[Family]) -> Iterator[str]:
-    if guessed := [family.name for family in families if family.rule.null_share_is_guess and family.n_listed]:
-        yield STOREY_FALLBACK + ("" if guessed == [None] else f", in {listed(guessed)}")
-    if len(families) > 1 and all(family.rule.n_tests <= 1 for family in families):
+def _family_notices(families: Families) -> Iterator[str]:
+    if (guessed := families.done.null_share_is_guess & (families.n_listed > 0)).any():
+        where = f", in {listed([*compress(families.names, guessed)])}" if families.names else ""
+        yield STOREY_FALLBACK + where
+    if len(families) > 1 and families.n_tests.max() <= 1:
         yield "Every group of --by holds one test, so nothing was adjusted"

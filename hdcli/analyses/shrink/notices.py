@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hdcli.analyses.estimates.base import Estimates
+from hdcli.analyses.shrink.estimates import Estimates
 from hdcli.core.arrays import Bools, Floats
 from hdcli.core.shrinkage.rules import Rule, Shrunk
 from hdcli.errors import counted, listed

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from hdcli.analyses.groups import Groups
-from hdcli.analyses.mmd_design import Comparison, comparisons, load_groups, pairs_of
-from hdcli.analyses.mmd_notices import design_notices, outcome_notices
+from hdcli.analyses.mmd_test.design import Comparison, comparisons, load_groups, pairs_of
+from hdcli.analyses.mmd_test.notices import design_notices, outcome_notices
 from hdcli.analyses.result import Result
 from hdcli.analyses.sample_tables import samples_beside
-from hdcli.core.adjust import adjust
+from hdcli.core.adjust.family import adjust
 from hdcli.core.arrays import Floats
 from hdcli.core.mmd.kernels import Kernel
 from hdcli.core.mmd.null import hoeffding_critical_value

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hdcli.analyses.mmd_design import Comparison
+from hdcli.analyses.mmd_test.design import Comparison
 from hdcli.analyses.plausibility import serial_dependence
 from hdcli.core.arrays import Ints
 from hdcli.core.blocks import Source, long_side_blocks

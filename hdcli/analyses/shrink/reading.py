@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from hdcli.analyses.column_names import ESTIMATE, NEG_LOG10_P, P_VALUE, STANDARD_ERROR
-from hdcli.analyses.estimates.base import Estimates
+from hdcli.analyses.shrink.estimates import Estimates
 from hdcli.core.workers import Workers
 from hdcli.options.reading import MatrixOptions
 from hdcli.options.shrink import ShrinkOptions
@@ -27,10 +27,10 @@ def read_estimates(data: Data, options: ShrinkOptions, reading: MatrixOptions, w
         signs = [] if options.matrix or options.names_estimates else _signs_of_estimates(grid, reading)
         thresholding = options.method in ("soft", "hard") and not options.matrix
         if options.names_estimates or signs or (thresholding and _is_lone_column(grid)):
-            from hdcli.analyses.estimates.from_rows import estimates_in_rows
+            from hdcli.analyses.shrink.from_rows import estimates_in_rows
 
             return estimates_in_rows(grid, options, reading, workers, signs)
-        from hdcli.analyses.estimates.from_matrix import column_means
+        from hdcli.analyses.shrink.from_matrix import column_means
 
         return column_means(grid, options, reading, workers)
 

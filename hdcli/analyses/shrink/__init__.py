@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from hdcli.analyses.estimates.base import Estimates
-from hdcli.analyses.estimates.notices import fit_notices
-from hdcli.analyses.estimates.reading import read_estimates
 from hdcli.analyses.result import Result
+from hdcli.analyses.shrink.estimates import Estimates
+from hdcli.analyses.shrink.notices import fit_notices
+from hdcli.analyses.shrink.reading import read_estimates
 from hdcli.core.arrays import Floats
 from hdcli.core.shrinkage.rules import DEFAULT_LIMIT, Rule, Shrunk, shrink_estimates
 from hdcli.core.workers import Workers

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from hdcli.analyses.discoveries import METHODS, STOREY_FALLBACK, Survey, p_column, survey, verdict_columns
-from hdcli.analyses.feature_design import Comparison, comparison
+from hdcli.analyses.feature_test.design import Comparison, comparison
 from hdcli.analyses.groups import Groups
 from hdcli.analyses.loading import load
 from hdcli.analyses.missing import Gaps
 from hdcli.analyses.result import Result
-from hdcli.core.adjust import adjust_in_place
+from hdcli.core.adjust.family import adjust_in_place
+from hdcli.core.adjust.rule import ADAPTIVE
 from hdcli.core.arrays import Texts
 from hdcli.core.blocks import BLOCK_CELLS, Subset
 from hdcli.core.feature_tests.design import Design
@@ -21,13 +22,13 @@ from hdcli.core.feature_tests.welch import GroupMoments
 from hdcli.core.moments import column_moments
 from hdcli.core.p_values import PValues
 from hdcli.core.preparation import most_variable
+from hdcli.core.store import by_columns
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed
 from hdcli.options.feature_test import FeatureTestOptions
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables.formats import Data
 from hdcli.tables.matrix import Matrix
-from hdcli.tables.store import by_columns
 from hdcli.tables.table import Table
 
 # Standard errors that are too small by the root of this turn a level of 0.05 into 0.09.
@@ -107,6 +108,7 @@ def _by_p_values(
         tests.p.copy(), options.method, alpha=options.alpha, n_tests=n_tests, workers=workers
     )
     rule, notices = done.rule, []
+    pi0 = rule.null_share if options.method in ADAPTIVE else None
     if rule.null_share_is_guess:
         notices.append(STOREY_FALLBACK)
     if rule.n_tests > seen.n_tested:
@@ -121,7 +123,7 @@ def _by_p_values(
                 f"These samples allow only {counted(plan.count, 'arrangement')}, too few for a rank test to "
                 f"single out one of {counted(rule.n_tests, 'feature')}; --test moderated can"
             )
-    return _Adjusted(done.adjusted, {"n_tests": rule.n_tests, "pi0": rule.null_share}, notices)
+    return _Adjusted(done.adjusted, {"n_tests": rule.n_tests, "pi0": pi0}, notices)
 
 
 def _by_permutation(

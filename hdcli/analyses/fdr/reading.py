@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from hdcli.analyses.p_value_cells import Cells, Fault
-from hdcli.analyses.p_value_origin import Origin
+from hdcli.analyses.fdr.cells import Cells, Fault
+from hdcli.analyses.fdr.origin import Origin
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.p_values import PValues
 from hdcli.core.tails import student_p
@@ -29,6 +29,7 @@ class Tests:
     family_names: list[str]
     terms: list[str]  # the first different values of the `term_column`
     notices: list[str]
+    n_bytes: int  # what adjusting them takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,7 @@ def read_tests(rows: Rows, origin: Origin, options: FdrOptions) -> Tests:
         list(families.positions),
         terms,
         list(_notices(tally, families.positions, options)),
+        row_bytes(origin, options) * len(p.values),
     )
 
 

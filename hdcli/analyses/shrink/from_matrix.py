@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hdcli.analyses.estimates.base import Coded, Estimates, row_bytes
 from hdcli.analyses.groups import levels
 from hdcli.analyses.loading import Dataset, load
 from hdcli.analyses.missing import Gaps
 from hdcli.analyses.plausibility import serial_dependence
+from hdcli.analyses.shrink.estimates import Coded, Estimates, row_bytes
 from hdcli.core.arrays import Floats, Ints, Texts
 from hdcli.core.moments import Moments, column_moments
 from hdcli.core.preparation import most_variable

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from hdcli.analyses.column_names import RATIO, STANDARD_ERROR, estimate_beside
-from hdcli.analyses.estimates.base import Coded, Estimates, members_of, row_bytes
 from hdcli.analyses.result import Input
+from hdcli.analyses.shrink.estimates import Coded, Estimates, members_of, row_bytes
 from hdcli.core.arrays import Bools, Floats, Ints, Texts
 from hdcli.core.shrinkage.thresholds import noise_from_mad
 from hdcli.core.workers import Workers
@@ -150,10 +150,8 @@ def _check(rows: Rows, role: str, name: str, numbers: dict[str, Floats], reading
     if role in ("se", "bounds"):
         refuse(values < 0, "is negative; if it stands for missing, pass --na={value}")
     else:
-        refuse(
-            (values > _LARGEST) | (values < -_LARGEST),
-            "is too large; rescale it, or read it as missing with --na={value}",
-        )
+        too_large = (values > _LARGEST) | (values < -_LARGEST)
+        refuse(too_large, "is too large; rescale it, or read it as missing with --na={value}")
         lowest = np.fmin.reduce(values)
         if lowest in vocabulary.MISSING_CODES and lowest not in as_numbers(reading.not_na):
             coded = values == lowest
