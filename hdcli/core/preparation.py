@@ -8,6 +8,7 @@ import numpy as np
 from hdcli.core.arrays import Bools, Floats, Ints
 from hdcli.core.blocks import ALL, Index, Source, Subset, View, column_blocks
 from hdcli.core.moments import Moments, column_moments
+from hdcli.core.store import by_columns
 from hdcli.core.workers import Workers
 
 
@@ -85,6 +86,8 @@ def most_variable(moments: Moments, count: int | None) -> Ints:
 
 
 def _medians(source: Source, workers: Workers) -> Floats:
+    source = by_columns(source, "the input", workers)
+
     def block_medians(columns: slice) -> Floats:
         ordered = np.sort(source.read(columns=columns), axis=0)  # gaps sort last
         observed = np.count_nonzero(~np.isnan(ordered), axis=0)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from hdcli.core.blocks import Mirrored, Source, Subset, spans
 from hdcli.core.scratch import Shelf
+from hdcli.core.store import Store
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError
 from hdcli.options.reading import TableOptions
@@ -17,7 +18,6 @@ from hdcli.tables import arrow
 from hdcli.tables.fields import Fields, Part
 from hdcli.tables.grid import Grid
 from hdcli.tables.parquet_slabs import open_parquet, slab_source
-from hdcli.tables.store import Store
 from hdcli.tables.typed import PIECE_ROWS, Piece, passes_through, rows_to_read, typed_grid
 
 # With more columns than this, a page of each no longer fits in memory at once.

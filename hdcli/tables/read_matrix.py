@@ -8,6 +8,7 @@ import numpy as np
 from hdcli.core import transforms
 from hdcli.core.arrays import Texts
 from hdcli.core.blocks import Source, Transposed
+from hdcli.core.store import stored_copy
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, listed, quoted
 from hdcli.options.reading import MatrixOptions
@@ -19,7 +20,6 @@ from hdcli.tables.roles import Indicators, assign_roles, choose_id
 from hdcli.tables.rows import with_decimal_points
 from hdcli.tables.sample_sheet import SampleSheet
 from hdcli.tables.scan import scan
-from hdcli.tables.store import stored_copy
 from hdcli.tables.where import Condition, selected
 
 

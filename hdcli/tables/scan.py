@@ -1,5 +1,6 @@
 """The one pass over a grid that collects its features and labels, and refuses cells that are neither."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -9,18 +10,17 @@ import numpy as np
 
 from hdcli.core.arrays import Bools, Floats, Ints, Texts
 from hdcli.core.blocks import Source, Subset, long_side_blocks
+from hdcli.core.store import Store
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, quoted
 from hdcli.tables import arrow
 from hdcli.tables.cells import look_like_numbers
 from hdcli.tables.grid import Batch, Grid
 from hdcli.tables.roles import Roles
-from hdcli.tables.store import Store
 from hdcli.tables.vocabulary import MISSING_CODES
 from hdcli.tables.where import Condition, selected
 
-# A short Python string, and its share of the sets that look for repeats.
-_BYTES_PER_LABEL = 80
+_ROW_NUMBER_BYTES = 72
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,7 @@ class _Totals:
     has_numbers: Bools
     n_read: int = 0
     n_selected: int = 0
+    label_bytes: float = 0
     positions: list[Ints] = field(default_factory=list)
     texts: list[dict[int, Texts]] = field(default_factory=list)
     with_numbers: set[int] = field(default_factory=set)
@@ -61,6 +62,9 @@ class _Totals:
         self.positions.append(self.n_read + part.rows)
         self.n_read += part.n_read
         self.n_selected += len(part.rows)
+        self.label_bytes += len(part.rows) * max(
+            _ROW_NUMBER_BYTES, sum(map(_cell_bytes, part.texts.values()))
+        )
         self.has_numbers |= part.has_numbers
         self.texts.append(part.texts)
         self.with_numbers |= part.with_numbers
@@ -71,6 +75,11 @@ class _Totals:
         """A part that holds no texts of a column had only missing cells in it."""
         parts = zip(self.positions, self.texts, strict=True)
         return np.concatenate([texts.get(column, np.full(len(rows), "", object)) for rows, texts in parts])
+
+
+def _cell_bytes(cells: Texts) -> float:
+    """A pointer and its copy, and a string unless the cell shares it."""
+    return 16 + sum(map(sys.getsizeof, set(cells[:100]))) / max(1, len(cells[:100]))
 
 
 def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], workers: Workers) -> Scanned:
@@ -114,8 +123,9 @@ def _read_pieces(
     with workers.track(f"Reading {grid.name}", grid.expected_rows) as advance:
         for part in workers.map(_read_piece, grid.pieces, grid, roles, conditions):
             totals.add(part)
-            label_bytes = totals.n_selected * (1 + len(part.texts)) * _BYTES_PER_LABEL
-            workers.require(label_bytes, f"Holding the ids and labels of {grid.name}")
+            if 2 * totals.label_bytes > workers.spare_memory:  # the other half is for the numbers
+                in_the_end = max(1, (grid.expected_rows or 0) / totals.n_read) * totals.label_bytes
+                workers.require(2 * in_the_end, f"Working with the ids and labels of {grid.name}")
             store.append(part.values)
             advance(part.n_read)
     if not totals.n_selected:

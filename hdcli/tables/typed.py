@@ -13,13 +13,13 @@ from hdcli.core.arrays import Floats, Ints, Texts
 from hdcli.core.blocks import ALL, ArraySource, Index, Source, Subset, Transposed, View, as_slice, spans
 from hdcli.core.scratch import FileSource, OpenFile
 from hdcli.core.shared_files import SharedFile
+from hdcli.core.store import fits_in_memory, stored_copy
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError
 from hdcli.options.reading import MatrixOptions, TableOptions
 from hdcli.tables import arrow
 from hdcli.tables.cells import Spelling, as_numbers
 from hdcli.tables.grid import Batch, Grid, numbered, sample_rows
-from hdcli.tables.store import fits_in_memory, stored_copy
 
 # The columns that the numbers lack or do not give faithfully, by position.
 Originals = dict[int, arrow.Array]

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import pyarrow as pa
 
+from hdcli.core.store import by_rows
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError
-from hdcli.tables.table import Table
+from hdcli.tables.table import Block, Column, Table
 from hdcli.tables.text_output import text_pieces
 from hdcli.tables.typed_output import parquet_bytes, row_groups
 
@@ -49,6 +50,7 @@ class Format:
 
 def write_table(table: Table, file: IO[bytes], form: Format, workers: Workers) -> None:
     form.check(table.n_rows, len(table.names), workers)
+    table = replace(table, parts=tuple(_by_rows(part, workers) for part in table.parts))
     if form.extension == ".xlsx":
         from hdcli.tables.excel import write_sheet
 
@@ -57,6 +59,12 @@ def write_table(table: Table, file: IO[bytes], form: Format, workers: Workers) -
         _write_parquet(row_groups(table, workers), file)
     else:
         _write_text(table, file, form, workers)
+
+
+def _by_rows(part: Column | Block, workers: Workers) -> Column | Block:
+    return (
+        replace(part, source=by_rows(part.source, "the output", workers)) if isinstance(part, Block) else part
+    )
 
 
 def _write_parquet(groups: Iterator[Any], file: IO[bytes]) -> None:

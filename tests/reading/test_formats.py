@@ -14,10 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hdcli.core.blocks import Stacked, Transposed
+from hdcli.core.scratch import OpenFile
+from hdcli.core.store import Store
 from hdcli.core.workers import Workers
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables.read_matrix import read_matrix
-from hdcli.tables.store import Store
 from tests.support import run_installed
 
 WRITERS = {
@@ -195,3 +196,21 @@ def test_feather_with_string_views(tmp_path):
     with pa.ipc.new_file(tmp_path / "t.feather", table.schema) as writer:
         writer.write_table(table)
     assert list(read(tmp_path / "t.feather").ids) == ["x", "y"]
+
+
+@pytest.mark.parametrize("flags", [["--transpose"], ["--missing", "median"]])
+def test_going_across_a_tall_file_takes_a_few_passes(hd, monkeypatch, flags):
+    values = np.random.default_rng(0).integers(100, size=(70_000, 100)).astype(float)
+    values[0, 0] = np.nan
+    np.save("x.npy", values)
+    hd("inspect", "x.npy", *flags, "-o", "in-memory.csv")
+    sizes, read_into = [], OpenFile.read_into
+
+    def counted(file, buffer, offset):
+        sizes.append(buffer.nbytes)
+        read_into(file, buffer, offset)
+
+    monkeypatch.setattr(OpenFile, "read_into", counted)
+    hd("inspect", "x.npy", *flags, "-o", "streamed.csv", "--memory", "300M")
+    assert values.nbytes < sum(sizes) < 8 * values.nbytes
+    assert Path("streamed.csv").read_bytes() == Path("in-memory.csv").read_bytes()

@@ -48,6 +48,11 @@ def by_columns(source: Source, name: str, workers: Workers) -> Source:
     return spill.finish()
 
 
+def by_rows(source: Source, name: str, workers: Workers) -> Source:
+    """As `by_columns`, for whole rows of a wide matrix."""
+    return Transposed(by_columns(Transposed(source), name, workers))
+
+
 class Store:
     def __init__(
         self,
