@@ -32,6 +32,13 @@ def address_space_limit() -> int:
     return max(0, resource.getrlimit(resource.RLIMIT_AS)[0])
 
 
+def release_freed_memory() -> None:
+    """glibc keeps freed blocks for reuse, where they count against a job's limit."""
+    from ctypes import CDLL
+
+    getattr(CDLL(None), "malloc_trim", lambda padding: None)(0)
+
+
 def _variable(name: str) -> int:
     """A count from the environment, or 0."""
     value = os.environ.get(name, "").split(",")[0]

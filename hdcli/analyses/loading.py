@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
 from hdcli.analyses.missing import Gaps, settle_missing
 from hdcli.analyses.plausibility import matrix_notices
@@ -14,6 +15,7 @@ from hdcli.core.moments import Moments
 from hdcli.core.preparation import Recipe
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed, quoted
+from hdcli.limits import release_freed_memory
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables.formats import Data
 from hdcli.tables.matrix import Matrix
@@ -75,11 +77,15 @@ def settle(
         raise InputError(f"{matrix.name}, column {column}: values above 1e140 are too large; rescale them")
     if moments.squares.max() < 1 / _LARGEST_SQUARE and 0 < np.abs(moments.mean).max() < _LARGEST_SQUARE**-0.5:
         raise InputError(f"{matrix.name}: values below 1e-140 are too small; rescale them")
+    notices = (*matrix.notices, *matrix_notices(matrix, moments, reading, workers))
+    if not matrix.source.in_memory:  # the budget is tight
+        pa.default_memory_pool().release_unused()
+        release_freed_memory()
     return Dataset(
         matrix=matrix,
         moments=moments,
         input=_described(matrix, n_missing, reading),
-        notices=(*matrix.notices, *matrix_notices(matrix, moments, reading, workers)),
+        notices=notices,
         reading=reading,
         features_as_read=features_as_read,
     )
