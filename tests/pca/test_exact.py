@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from hdcli.analyses.pca import pca
+from hdcli.analyses.pca import analysis, pca
 from hdcli.core.blocks import ArraySource
-from hdcli.core.pca import iterative
+from hdcli.core.pca import iterative, operators
 from hdcli.core.pca.kernels import there_and_back
 from hdcli.core.pca.spectrum import leading_spectrum
 from hdcli.core.workers import Workers
@@ -100,25 +100,52 @@ def test_small_components_of_ill_conditioned_data_keep_their_digits(shape):
     assert_allclose(np.abs(block(result, "scores").T @ left[:, :10]) / values[:, None], np.eye(10), atol=1e-6)
 
 
-@pytest.mark.parametrize(("widest_gram", "tolerance"), [(4000, 1e-8), (0, 1e-5)], ids=["double", "single"])
-def test_iteration_separates_close_values_in_noise(monkeypatch, widest_gram, tolerance):
-    monkeypatch.setattr(iterative, "_WIDEST_GRAM", widest_gram)
+@pytest.mark.parametrize("route", ["double", "single", "compiled"])
+def test_iteration_separates_close_values_in_noise(monkeypatch, route):
+    tolerance = 1e-8 if route == "double" else 1e-5
+    if route != "double":
+        monkeypatch.setattr(iterative, "_WIDEST_GRAM", 0)
+        monkeypatch.setattr(operators.DoubleProducts, "__call__", None)
+    if route == "compiled":
+        monkeypatch.setattr(operators, "_FEWEST_NUMBA_CELLS", 0)
     values = np.random.default_rng(0).normal(size=(1050, 1010))
     assert_equal_to_svd(fitted(values, components=12), values - values.mean(axis=0), 12, tolerance)
+
+
+@pytest.mark.parametrize("shape", [(820, 1000), (1000, 820)])
+@pytest.mark.parametrize(("offset", "scale", "count"), [(30, False, 5), (30, True, 50), (1e9, False, 5)])
+def test_iteration_centres_and_scales_as_the_svd_does(shape, offset, scale, count):
+    rng = np.random.default_rng(0)
+    values = rng.normal(0, 0.9 ** np.arange(60), (shape[0], 60)) @ rng.normal(size=(60, shape[1]))
+    values = values + 0.01 * rng.normal(size=shape) + offset
+    values[:, 3] = 1e12
+    prepared = values - values.mean(axis=0)
+    prepared /= np.where(scale & prepared.any(axis=0), prepared.std(axis=0, ddof=1), 1)
+    result = fitted(values, components=count, scale=scale)
+    assert not result.details.choice.spectrum.complete
+    assert_equal_to_svd(result, prepared - prepared.mean(axis=0), count, 1e-8)
+
+
+def test_a_sheet_too_small_is_refused_before_the_fit(hd, monkeypatch):
+    monkeypatch.setattr(analysis, "choose_rank", None)
+    np.save("in.npy", np.random.default_rng(0).normal(size=(3, 16_384)))
+    assert "16,385" in hd("pca", "in.npy", "--reconstruct", "-o", "out.xlsx", code=2).said
 
 
 @pytest.mark.parametrize("n_rows", [3, 8, 21])
 def test_the_compiled_pass_is_the_two_products(n_rows):
     rng = np.random.default_rng(0)
-    block, vectors = (rng.standard_normal((rows, 37), np.float32) for rows in (n_rows, 6))
-    assert_allclose(there_and_back(block, vectors), vectors @ block.T @ block, atol=1e-4)
+    cells, vectors = (rng.standard_normal((rows, 37), np.float32) for rows in (n_rows, 6))
+    images = there_and_back(slice(n_rows), ArraySource(cells), vectors.T)
+    assert_allclose(images, cells.T @ cells @ vectors.T, atol=1e-4)
 
 
 @pytest.mark.parametrize("values", [[5.0] * 20 + [1.0] * 10, [3.0, 2.0, 1.0]], ids=["repeated", "rank 3"])
 def test_iteration_survives_a_degenerate_spectrum(values):
     matrix = with_singular_values(1020, 1010, values)[0]
     spectrum = leading_spectrum(ArraySource(matrix), 22, Workers(), centred=True)
-    assert_allclose(spectrum.squares, np.square(values[:22]), rtol=1e-9)
+    assert len(spectrum.squares) - spectrum.n_rough == len(values[:22])
+    assert_allclose(spectrum.squares, np.square(values[: len(spectrum.squares)]), rtol=1e-9)
 
 
 def test_reconstruction_and_distances(hd):
@@ -178,6 +205,7 @@ def test_plain_pca_imports_nothing_heavy(tmp_path):
     script = (
         "import sys; from hdcli.cli.main import main; "
         f"assert main(['pca', {str(KHAN)!r}, '-o', {str(tmp_path / 'out.csv')!r}]) == 0; "
-        "assert not {'scipy', 'numba', 'pandas', 'matplotlib', 'numpy.random'} & set(sys.modules)"
+        "assert not {'scipy', 'numba', 'pandas', 'matplotlib', 'numpy.random'} & set(sys.modules); "
+        "assert 'hdcli.core.pca.ppca' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

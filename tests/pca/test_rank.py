@@ -5,7 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from benchmarks.simulations.pca import spiked
+from hdcli.core.blocks import ArraySource
 from hdcli.core.pca import spiked as formulas
+from hdcli.core.pca.residuals import Residuals
+from hdcli.core.pca.spectrum import whole_spectrum
+from hdcli.core.workers import Workers
 from tests.pca.helpers import KHAN, fitted, mirrored, with_singular_values
 
 
@@ -142,6 +146,36 @@ def test_trust_figures_match_planted_spikes(n, p):
         cosines = np.sum(result.details.fit.loadings[:, :2] * directions, axis=0)
         true.append([*(9 * (1 + np.array([10, 3]) * np.sqrt(p / n))), *cosines**2, 9])
     assert_allclose(np.mean(stated, axis=0), np.mean(true, axis=0), rtol=0.08)
+
+
+def test_signal_beyond_the_components_asked_for_is_not_taken_for_noise():
+    result = fitted(spiked(850, 900, np.geomspace(400, 60, 7), "equal", 0)[0], components=3)
+    assert not result.details.choice.spectrum.complete
+    assert result.scalars["n_above_noise"] == 7
+    assert result.scalars["noise_variance"] == pytest.approx(1, abs=0.005)
+
+
+@pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
+def test_residual_variances_by_difference_are_those_of_the_residuals(shape):
+    values = spiked(*shape, (30, 10), "unequal columns", 0)[0]
+    values -= values.mean(axis=0)
+    left, singular, right = np.linalg.svd(values, full_matrices=False)
+    squares = (values - left[:, :2] * singular[:2] @ right[:2]) ** 2
+    rows = squares.sum(axis=1) / (1 - 1 / shape[0] - np.sum(left[:, :2] ** 2, axis=1))
+    columns = squares.sum(axis=0) / (1 - np.sum(right[:2] ** 2, axis=0))
+    spectrum = whole_spectrum(ArraySource(values), Workers(), centred=True).with_lines(3, Workers())
+    residuals = Residuals(spectrum, 2, Workers())
+    for found in (residuals.by_difference(), residuals.by_difference(np.arange(50)), residuals.by_pass()):
+        assert_allclose(np.concatenate(found[:2]), np.concatenate(sorted([rows, columns], key=len)[::-1]))
+
+
+@pytest.mark.parametrize(("spread", "obstacle"), [(0, None), (0.5, "some features are noisier than others")])
+def test_the_noise_is_judged_beside_many_components(spread, obstacle):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(150, 5000)) * rng.lognormal(0, spread, 5000)
+    values += rng.normal(size=(150, 45)) @ rng.normal(size=(45, 5000))
+    values[:, ::7] = 1.0
+    assert fitted(values).scalars["no_trust_because"] == obstacle
 
 
 @pytest.mark.parametrize(("noise", "culprit"), [("unequal columns", "features"), ("unequal rows", "samples")])

@@ -11,7 +11,7 @@ from hdcli.analyses.missing import Gaps
 from hdcli.analyses.pca.choice import Choice, choose_rank
 from hdcli.analyses.pca.fit import Fit, by_svd, component_names
 from hdcli.analyses.pca.labels import Tracked, tracked_labels
-from hdcli.analyses.pca.projection import Projection, empty_rows
+from hdcli.analyses.pca.projection import Projection, empty_rows, table_sizes
 from hdcli.analyses.result import Result
 from hdcli.core.pca.projection import whitening
 from hdcli.core.pca.trust import Trust, trust
@@ -54,6 +54,8 @@ def pca(data: Data, options: PcaOptions, reading: MatrixOptions, workers: Worker
     if len(preparation.kept) < matrix.shape[1]:
         matrix = matrix.take_features(preparation.kept)
     _refuse_degenerate(dataset, matrix, preparation, options)
+    fewest = min(options.count or 0, *matrix.shape)
+    workers.announce({**table_sizes(matrix, fewest, options), "loadings": (matrix.shape[1], 1 + fewest)})
     prepared = replace(matrix, source=preparation.apply(dataset.matrix.source))
     fit, choice = _fitted(dataset, prepared, preparation, options, workers)
     projection = Projection(

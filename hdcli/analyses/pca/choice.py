@@ -7,6 +7,7 @@ import numpy as np
 
 from hdcli.core.blocks import Source
 from hdcli.core.pca.spectrum import Spectrum, leading_spectrum, prefers_iteration, whole_spectrum
+from hdcli.core.pca.trust import ready_for_trust
 from hdcli.core.preparation import Preparation
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted
@@ -59,7 +60,8 @@ def choose_rank(source: Source, preparation: Preparation, options: PcaOptions, w
 
         choice = by_rule(spectrum, preparation, options, workers)
     spectrum = choice.spectrum.reaching(max(choice.count + spare, 1), workers, options.seed)
-    return _within_rank(replace(choice, spectrum=spectrum), most - spare, options)
+    choice = _within_rank(replace(choice, spectrum=spectrum), most - spare, options)
+    return replace(choice, spectrum=ready_for_trust(spectrum, choice.count, preparation.constant, workers))
 
 
 def _within_rank(choice: Choice, most: int, options: PcaOptions) -> Choice:

@@ -9,8 +9,8 @@ from hdcli.core.arrays import Floats
 from hdcli.core.blocks import ArraySource, Source, row_blocks
 from hdcli.core.pca.passes import is_wide
 from hdcli.core.pca.projection import Projector, Subspace
+from hdcli.core.store import Store
 from hdcli.core.workers import Workers
-from hdcli.tables.store import Store
 from hdcli.tables.table import Table
 
 
@@ -47,7 +47,7 @@ def encoded(projector: Projector, source: Source, workers: Workers) -> Source:
 
 def by_svd(choice: Choice, workers: Workers) -> Fit:
     spectrum, scores = choice.spectrum, None
-    if is_wide(spectrum.source):
+    if is_wide(spectrum.source) or choice.count <= spectrum.n_projected:
         components = spectrum.components(choice.count, workers)
         subspace, scores = Subspace(components.loadings), ArraySource(components.scores)
     else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hdcli.analyses.loading import Dataset
 from hdcli.analyses.pca.fit import encoded
-from hdcli.analyses.pca.projection import Projection, empty_rows
+from hdcli.analyses.pca.projection import Projection, empty_rows, table_sizes
 from hdcli.analyses.result import Result
 from hdcli.analyses.saved_models import fitted_model, read_new_samples
 from hdcli.core.arrays import Floats
@@ -51,6 +51,7 @@ def apply_model(
         )
     new = read_new_samples(model, data, reading, workers, takes_gaps=method == "ppca")
     matrix = new.dataset.matrix
+    workers.announce(table_sizes(matrix, len(whitening), options))
     projection = Projection(
         matrix=matrix,
         prepared=new.prepared,

@@ -12,6 +12,7 @@ from hdcli.analyses.pca.fit import Fit, component_names, encoded
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import Source
 from hdcli.core.pca.equalise import NoiseTest
+from hdcli.core.pca.ppca import Ppca
 from hdcli.core.pca.ppca_fit import PpcaFit, by_em, closed_form
 from hdcli.core.pca.projection import Rebuilt, Subspace
 from hdcli.core.pca.rank import Likelihoods, after_equalising, likelihoods
@@ -43,11 +44,18 @@ def on_observed_cells(
     """`choice` was made with the gaps at their columns' means, and EM starts from that fit."""
     most, fits = min(choice.spectrum.freedom) - 1, {}
 
+    @lru_cache(maxsize=2)
+    def roughly_at(rank: int) -> PpcaFit:
+        return by_em(prepared.source, start(rank), n_observed, options.center, workers, rough=True)
+
+    def start(rank: int) -> Ppca:
+        spectrum = choice.spectrum.reaching(rank + 1, workers, options.seed)
+        return closed_form(spectrum, min(rank, len(spectrum.squares)), workers).model
+
     @lru_cache(maxsize=3)
     def at(rank: int) -> PpcaFit:
-        spectrum = choice.spectrum.reaching(rank + 1, workers, options.seed)
-        start = closed_form(spectrum, min(rank, len(spectrum.squares)), workers).model
-        fitted = by_em(prepared.source, start, n_observed, options.center, workers)
+        first = roughly_at(rank).model if options.share else start(rank)
+        fitted = by_em(prepared.source, first, n_observed, options.center, workers)
         fits[len(fitted.variances)] = (fitted.model.noise_variance, fitted.log_likelihood)
         return fitted
 
@@ -59,7 +67,9 @@ def on_observed_cells(
     count = choice.count
     if options.share:
         guess = _guess_for_share(options.share, choice.spectrum, n_observed / math.prod(prepared.shape))
-        count = _fewest_holding(options.share, min(guess, count), most, at)
+        count = min(guess, count)
+        for fit_at in (roughly_at, at):
+            count = _fewest_holding(options.share, count, most, fit_at)
     elif options.rank_rule == "bic":
         # Each rank costs a fit, so the search ends two ranks after the best.
         for rank in range((most + 1) // 2 + 1):

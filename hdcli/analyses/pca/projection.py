@@ -13,7 +13,7 @@ from hdcli.core.arrays import Floats
 from hdcli.core.blocks import Source, long_side_blocks, row_blocks
 from hdcli.core.pca.projection import Projector, Rebuilt, Subspace, squared_residuals
 from hdcli.core.preparation import Preparation
-from hdcli.core.workers import Workers
+from hdcli.core.workers import TableSizes, Workers
 from hdcli.errors import counted, listed
 from hdcli.options.pca import PcaOptions
 from hdcli.tables.matrix import Matrix
@@ -54,12 +54,11 @@ class Projection:
         """A matrix that an option asks for comes first, as the main table."""
         names, tables = component_names(self.scores.shape[1]), {}
         front = samples_beside(self.matrix, [*names, "t2", "residual_distance"])
-        for name, wanted in (("completed", options.complete), ("reconstruction", options.reconstruct)):
-            if wanted:
-                rebuilt = Rebuilt(
-                    self.matrix.source, self.projector, self.scores, self.preparation, name == "completed"
-                )
-                tables[name] = front.with_block(self.matrix.features, rebuilt)
+        for name in _rebuilt_tables(options):
+            rebuilt = Rebuilt(
+                self.matrix.source, self.projector, self.scores, self.preparation, name == "completed"
+            )
+            tables[name] = front.with_block(self.matrix.features, rebuilt)
         return {
             **tables,
             "scores": front.with_block(names, self.written_scores),
@@ -67,6 +66,16 @@ class Projection:
                 {"t2": self.t2, "residual_distance": self.residual_distance}
             ),
         }
+
+
+def table_sizes(matrix: Matrix, count: int, options: "PcaOptions | ApplyOptions") -> TableSizes:
+    """Of `Projection.tables`, with at least `count` components."""
+    (n, p), front = matrix.shape, 1 + len(matrix.labels)
+    return {**dict.fromkeys(_rebuilt_tables(options), (n, front + p)), "scores": (n, front + count)}
+
+
+def _rebuilt_tables(options: "PcaOptions | ApplyOptions") -> list[str]:
+    return ["completed"] * options.complete + ["reconstruction"] * options.reconstruct
 
 
 def empty_rows(matrix: Matrix, workers: Workers) -> tuple[str, ...]:

@@ -13,8 +13,9 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import ALL, Index, Source, Transposed, View
+from hdcli.core.pca.lanczos import ROUGH_TOLERANCE
 from hdcli.core.pca.passes import is_wide, product
-from hdcli.core.pca.residuals import dispersion, line_variances
+from hdcli.core.pca.residuals import Residuals, dispersion
 from hdcli.core.pca.spectrum import Spectrum, leading_spectrum, prefers_iteration, whole_spectrum
 from hdcli.core.pca.spiked import bulk_median, noise_edge
 from hdcli.core.workers import Workers
@@ -23,7 +24,6 @@ _USUAL_SWEEPS = 7
 _MOST_SWEEPS_AT_ONE_RANK = 12
 _SETTLED = 0.01  # the largest change in a log variance
 _LOOK_AHEAD = 24
-_COUNTING_TOLERANCE = 1e-2
 # A drop by this factor between neighbouring eigenvalues is the end of the signal, wherever it stands.
 _CLIFF = 30
 _FEWEST_CELLS_BELOW_CLIFF = 10
@@ -69,10 +69,11 @@ def components_above_noise(source: Source, centred: bool, workers: Workers, seed
     balance = _Balance(_Weighted(source, np.ones(n), np.ones(p), np.zeros(p)), np.inf, 1.0)
     spectrum = Spectrum.unknown(balance.weighted, centred)
     rank = sweeps = stalled = 0
+    wanted = _LOOK_AHEAD
     with workers.track("Choosing the rank", None) as advance:
         while True:
             balance = _swept(balance.weighted, spectrum, rank, workers)
-            spectrum = _spectrum(balance.weighted, centred, rank, workers, seed)
+            spectrum = _spectrum(balance.weighted, centred, wanted, workers, seed)
             sweeps += 1
             advance(1)
             if 3 * _shorter_side(spectrum) <= min(spectrum.freedom):  # nothing is left to be noise
@@ -86,19 +87,19 @@ def components_above_noise(source: Source, centred: bool, workers: Workers, seed
             margin = 0.0 if balance.drift < _SETTLED else balance.drift
             accepted = max(rank, int(np.count_nonzero(ratios[:most] > np.exp(margin))))
             # On a smooth spectrum the count creeps up for long, by steps that mean nothing.
-            creeping = sweeps >= _USUAL_SWEEPS and np.count_nonzero(ratios > 1) <= 1.1 * rank
+            above = int(np.count_nonzero(ratios > 1))
+            creeping = sweeps >= _USUAL_SWEEPS and above <= 1.1 * rank
             stalled = 0 if accepted > rank else stalled + 1
             if creeping or stalled >= _MOST_SWEEPS_AT_ONE_RANK:
                 return NoiseTest(accepted, ratios)
-            rank = accepted
+            # Eigenvalues in the noise are the dear ones to find, so few are sought once it has been reached.
+            ahead = max(_LOOK_AHEAD, above // 2) if above == len(ratios) else max(4, above // 8)
+            rank, wanted = accepted, above + ahead
 
 
-def _spectrum(source: Source, centred: bool, rank: int, workers: Workers, seed: int) -> Spectrum:
-    count = rank + max(_LOOK_AHEAD, rank // 2)
+def _spectrum(source: Source, centred: bool, count: int, workers: Workers, seed: int) -> Spectrum:
     if prefers_iteration(source, count, workers):
-        return leading_spectrum(
-            source, count, workers, centred=centred, seed=seed, tolerance=_COUNTING_TOLERANCE
-        )
+        return leading_spectrum(source, count, workers, centred=centred, seed=seed, tolerance=ROUGH_TOLERANCE)
     return whole_spectrum(source, workers, centred=centred)
 
 
@@ -106,13 +107,21 @@ def _swept(weighted: _Weighted, spectrum: Spectrum, rank: int, workers: Workers)
     """One round of Sinkhorn's scaling on the squared residuals: the longer side, then the shorter."""
     wide, shares = is_wide(weighted), weighted.sample_shares
     long, short = (weighted.features, weighted.samples) if wide else (weighted.samples, weighted.features)
-    variances = line_variances(spectrum, rank, workers, sample_shares=shares).long / long**2
-    variances /= max(np.median(variances), 1e-6 * variances.mean())
+    residuals = Residuals(spectrum, rank, workers, shares)
+    some = residuals.some_lines()
+    glimpse = residuals.of_long_lines(some) / long[some] ** 2
+    if not glimpse.any():
+        glimpse = residuals.by_pass().long / long**2
+    typical = max(np.median(glimpse), 1e-6 * glimpse.mean())
     # Dividing a sample by the spread of its few features makes skewed features look correlated. Only
     # samples noisy enough to be a component of their own need it.
     floor = 1e-6 if wide else 0.3 * np.sqrt(len(long) / len(short))
-    new_long = 1 / np.sqrt(np.maximum(variances, floor))
-    lines = line_variances(spectrum, rank, workers, sample_shares=shares, long_weights=(new_long / long) ** 2)
+
+    def weigh(rows: Index, variances: Floats) -> Floats:
+        return 1 / np.fmax(np.nan_to_num(variances / typical, nan=1.0), floor * long[rows] ** 2)
+
+    lines = residuals.by_pass(weigh)
+    new_long = long * np.sqrt(weigh(ALL, lines.long))
     # A residual may be only rounding, but a feature's whole variance is real in however small a unit.
     change = np.maximum(lines.short / lines.short.mean(), 1e-8 if rank or wide else 1e-100)
     new_short = short / np.sqrt(change)
@@ -123,7 +132,7 @@ def _swept(weighted: _Weighted, spectrum: Spectrum, rank: int, workers: Workers)
         mean = product(Transposed(weighted.base), weighted.sample_shares[:, None], workers)[:, 0]
         weighted = replace(weighted, mean=mean)
     by_chance = 2 / max(len(short) - rank, 1)
-    efficiency = min(1.0, (1 + by_chance) / (1 + dispersion(variances * new_long**2)))
+    efficiency = min(1.0, (1 + by_chance) / (1 + dispersion(lines.long * (new_long / long) ** 2)))
     drift = np.abs(np.log(change)) * (1 - lines.short_leverage)
     return _Balance(weighted, float(drift.max()), efficiency)
 

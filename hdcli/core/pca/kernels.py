@@ -3,15 +3,17 @@
 import numpy as np
 
 from hdcli.core.arrays import Floats
+from hdcli.core.blocks import Source
 from hdcli.core.compiled import kernel
 
 
-def there_and_back(block: Floats, vectors: Floats) -> Floats:
-    """The vectors and the result are rows, of an even number. All arrays are single-precision and C-ordered."""
+def there_and_back(rows: slice, tall: Source, vectors: Floats) -> Floats:
+    """In single precision, for a row-major matrix and an even number of column-major vectors."""
+    block = tall.read(rows)
     whole = len(block) // 4 * 4
-    images = (vectors @ block[whole:].T) @ block[whole:]
-    _add_images(block[:whole], vectors, images)
-    return images
+    images = (vectors.T @ block[whole:].T) @ block[whole:]
+    _add_images(block[:whole], vectors.T, images)
+    return images.T
 
 
 @kernel

@@ -1,12 +1,12 @@
 """Passes over a matrix in blocks of its longer side, so that wide and tall data share every algorithm."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hdcli.core.arrays import Floats
-from hdcli.core.blocks import BLOCK_CELLS, ArraySource, Source, Transposed, row_blocks, spans
+from hdcli.core.blocks import BLOCK_CELLS, Source, Transposed, row_blocks, spans
 from hdcli.core.workers import Workers
 
 # A piece of a sum returns one result for many blocks, which keeps a cluster's traffic small.
@@ -33,7 +33,7 @@ def summed(
     cells: int = BLOCK_CELLS,
     label: str | None = None,
 ) -> Floats:
-    """The sum of `function(block, *shared)` over blocks of rows."""
+    """The sum of `function(rows, tall, *shared)` over blocks of rows."""
     blocks = row_blocks(tall, cells)
     per_piece = min(-(-len(blocks) // _FEWEST_PIECES), _MOST_BLOCKS_IN_PIECE * BLOCK_CELLS // cells)
     pieces = [blocks[span] for span in spans(len(blocks), per_piece)]
@@ -45,22 +45,25 @@ def summed(
 
 
 def _piece_sum(blocks: list[slice], function: Callable[..., Floats], tall: Source, *shared: Any) -> Floats:
-    total = function(tall.read(blocks[0]), *shared)
+    total = function(blocks[0], tall, *shared)
     for rows in blocks[1:]:
-        total += function(tall.read(rows), *shared)
+        total += function(rows, tall, *shared)
     return total
 
 
 def gram(tall: Source, workers: Workers) -> Floats:
     """T'T."""
     width = tall.shape[1]
-    cells = max(BLOCK_CELLS, _GRAM_BLOCK_ROWS * width)
     if room_for_each_thread(width, workers):
+        cells = max(BLOCK_CELLS, _GRAM_BLOCK_ROWS * width)
         return summed(_block_gram, tall, workers, cells=cells, label="Multiplying")
-    return _piece_sum(row_blocks(tall, cells), _block_gram, tall)
+    # Mirroring and adding a block's products takes one thread, so the blocks are as long as memory allows.
+    cells = min(4 * width**2, (free_memory(tall, workers) - 16 * width**2) // 32)
+    return _piece_sum(row_blocks(tall, max(cells, BLOCK_CELLS)), _block_gram, tall)
 
 
-def _block_gram(block: Floats) -> Floats:
+def _block_gram(rows: slice, tall: Source) -> Floats:
+    block = tall.read(rows)
     return block.T @ block
 
 
@@ -84,12 +87,25 @@ def product(source: Source, factor: Floats, workers: Workers) -> Floats:
     return result
 
 
+class Projected(NamedTuple):
+    """The lines of the longer side."""
+
+    values: Floats  # along some vectors
+    squares: Floats  # of their whole lengths
+
+
+def projected(tall: Source, vectors: Floats, workers: Workers) -> Projected:
+    lines = Projected(np.empty((tall.shape[0], vectors.shape[1])), np.empty(tall.shape[0]))
+    vectors = np.ascontiguousarray(vectors)
+
+    def fill(rows: slice) -> None:
+        block = tall.read(rows)
+        np.matmul(block, vectors, out=lines.values[rows])
+        np.einsum("ij,ij->i", block, block, out=lines.squares[rows])
+
+    list(workers.map(fill, row_blocks(tall)))
+    return lines
+
+
 def free_memory(source: Source, workers: Workers) -> int:
     return workers.spare_memory - (8 * source.shape[0] * source.shape[1] if source.in_memory else 0)
-
-
-def single_precision_copy(tall: Source, factor: float, workers: Workers) -> Source:
-    """A view's cells times a factor, computed once for many passes."""
-    values = np.empty(tall.shape, np.float32)
-    list(workers.map(lambda rows: np.multiply(tall.read(rows), factor, out=values[rows]), row_blocks(tall)))
-    return ArraySource(values)

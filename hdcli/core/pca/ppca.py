@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from hdcli.core.arrays import Floats
-from hdcli.core.blocks import ALL, BLOCK_CELLS, Index, Source, row_blocks
+from hdcli.core.blocks import ALL, BLOCK_CELLS, Index, Source, spans
 from hdcli.core.pca.passes import is_wide, upright
 from hdcli.core.workers import Workers
 
@@ -65,8 +65,12 @@ class _Posterior:
 
 def _packed_outer(vectors: Floats) -> Floats:
     """Each row's outer product with itself, as its upper triangle."""
-    first, second = np.triu_indices(vectors.shape[1])
-    return vectors[:, first] * vectors[:, second]
+    columns, size = np.ascontiguousarray(vectors.T), vectors.shape[1]
+    packed, start = np.empty((size * (size + 1) // 2, len(vectors))), 0
+    for index, column in enumerate(columns):
+        np.multiply(column, columns[index:], out=packed[start : start + size - index])
+        start += size - index
+    return packed.T
 
 
 def _unpacked(packed: Floats, size: int) -> Floats:
@@ -76,9 +80,10 @@ def _unpacked(packed: Floats, size: int) -> Floats:
 
 
 def _blocks(source: Source, model: Ppca) -> list[slice]:
-    """Each line of a block also brings its k x k equations."""
+    """Each line brings its k x k equations. A block's sums, as large for each short line, must repay adding."""
     tall, rank = upright(source), model.weights.shape[1]
-    return row_blocks(tall, BLOCK_CELLS // 4 * tall.shape[1] // (tall.shape[1] + rank**2 // 2))
+    length, width = tall.shape
+    return spans(length, max(BLOCK_CELLS // 4 // (width + rank**2 // 2), min(width, 2 * rank)))
 
 
 def _row_sums(tile: _Tile, model: Ppca) -> Floats:

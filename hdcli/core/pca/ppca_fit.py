@@ -44,14 +44,23 @@ def closed_form(spectrum: Spectrum, rank: int, workers: Workers) -> PpcaFit:
     return PpcaFit(model=model, loadings=loadings, log_likelihood=float(by_rank.log_likelihood[-1]))
 
 
-def by_em(source: Source, start: Ppca, n_observed: int, centred: bool, workers: Workers) -> PpcaFit:
-    """EM, extrapolated after every two steps (Varadhan and Roland's SQUAREM) whenever that does no harm."""
+def by_em(
+    source: Source, start: Ppca, n_observed: int, centred: bool, workers: Workers, *, rough: bool = False
+) -> PpcaFit:
+    """EM, extrapolated after every two steps (Varadhan and Roland's SQUAREM) whenever that does no harm.
+
+    A `rough` fit has only its variances settled, to about three digits.
+    """
     n, (p, rank) = source.shape[0], start.weights.shape
-    workers.require(8 * (12 * p * (rank + 1) + 6 * min(n, p) * rank**2), f"EM with -k {rank}")
+    workers.require(
+        8 * (12 * p * (rank + 1) + (4 + 4 * workers.threads) * min(n, p) * rank**2), f"EM with -k {rank}"
+    )
     unit = np.sqrt(np.sum(start.weights**2) + p * start.noise_variance)
     least_noise = _LEAST_NOISE * unit**2
-    # A small fraction of one unit of log-likelihood changes no conclusion; small data is fitted to the end.
-    tolerance = float(np.clip(1e-13 * n_observed**2, 1e-10, 0.1))
+    # Chance moves the log-likelihood by half a unit for each weight, so a gain far below that changes no
+    # conclusion. Small data is fitted to the end.
+    tolerance = float(np.clip(1e-13 * n_observed**2, 1e-10, max(0.1, 1e-5 * p * rank)))
+    tolerance = max(tolerance, 2e-4 * n_observed * rough)
     steps = 0
 
     def unflattened(point: Floats) -> Ppca:

@@ -21,11 +21,13 @@ def by_share(spectrum: Spectrum, share: float, workers: Workers, seed: int) -> t
     while True:
         held = np.cumsum(spectrum.squares) / spectrum.total
         count = int(np.searchsorted(held, share * (1 - 1e-12))) + 1
-        if count <= len(held) or spectrum.complete:
+        if count <= len(held) - spectrum.n_rough or spectrum.complete:
             return min(count, len(held)), spectrum
         # No later component is larger than the last one known.
         at_least = len(held) + int((share - held[-1]) * spectrum.total / spectrum.squares[-1])
-        spectrum = spectrum.reaching(max(2 * len(held), at_least), workers, seed)
+        spectrum = spectrum.reaching(
+            count if count <= len(held) else max(2 * len(held), at_least), workers, seed
+        )
 
 
 def gavish_donoho(spectrum: Spectrum) -> tuple[int, float]:
@@ -114,7 +116,7 @@ class Likelihoods:
 def likelihoods(spectrum: Spectrum, most: int) -> Likelihoods:
     """Tipping and Bishop's closed form for complete data, at ranks 0 to `most`. Without noise it is infinite."""
     n, p = spectrum.source.shape
-    ranks = np.arange(min(most, len(spectrum.squares), p - 1) + 1)
+    ranks = np.arange(min(most, len(spectrum.squares) - spectrum.n_rough, p - 1) + 1)
     noise = spectrum.tails[ranks] / (n * (p - ranks))
     leading = np.append(0.0, np.cumsum(np.log(spectrum.squares / n)))[ranks]
     with np.errstate(divide="ignore"):

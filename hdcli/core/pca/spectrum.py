@@ -1,19 +1,31 @@
 """The singular value decomposition of a prepared matrix, by the cheapest route that keeps its digits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hdcli.core.arrays import Floats
-from hdcli.core.blocks import BLOCK_CELLS, Source, row_blocks, spans
-from hdcli.core.pca import iterative, lanczos
+from hdcli.core.blocks import BLOCK_CELLS, ArraySource, Source, row_blocks, spans
+from hdcli.core.pca import lanczos
 from hdcli.core.pca.lanczos import RESOLVED_RATIO
-from hdcli.core.pca.passes import free_memory, gram, is_wide, product, room_for_each_thread, summed, upright
+from hdcli.core.pca.passes import (
+    Projected,
+    free_memory,
+    gram,
+    is_wide,
+    product,
+    projected,
+    room_for_each_thread,
+    summed,
+    upright,
+)
 from hdcli.core.workers import Workers
 
 _EPSILON = float(np.finfo(float).eps)
 # Beyond this, a few eigenvectors cost less than all of them.
-_LARGEST_DENSE_SIDE = 1000
+_LARGEST_DENSE_SIDE = 800
+# Of |T'Tv - lambda v| / lambda. An eigenvalue's own error is about the square of this.
+_TOLERANCE = 1e-9
 # A squared singular value this far below the largest may be zero, for all that the Gram matrix shows.
 _VISIBLE_RATIO = 1e-13
 # The Gram matrix, its eigenvectors and LAPACK's workspace.
@@ -36,9 +48,10 @@ class Spectrum:
     offset: float
     squares: Floats  # squared singular values, descending, without those that are zero up to rounding
     vectors: Floats  # their singular vectors on the shorter side
-    total: float  # the sum of all squared cells
+    short_squares: Floats  # the sum of the squared cells in each line of the shorter side
     complete: bool  # whether `squares` are all that there are, or only the leading ones
-    projections: Floats | None = None  # of the longer side's lines onto `vectors`, if already computed
+    n_rough: int = 0  # the last ones, which are only good enough to be told from noise
+    lines: Projected | None = None  # of the longer side onto the leading `vectors`, if already computed
 
     @staticmethod
     def unknown(source: Source, centred: bool, offset: float = 0.0) -> "Spectrum":
@@ -50,9 +63,18 @@ class Spectrum:
             offset=offset,
             squares=np.empty(0),
             vectors=vectors,
-            total=np.nan,
+            short_squares=np.full(len(vectors), np.nan),
             complete=False,
         )
+
+    @property
+    def total(self) -> float:
+        """The sum of all squared cells."""
+        return float((self.squares if self.complete else self.short_squares).sum())
+
+    @property
+    def n_projected(self) -> int:
+        return -1 if self.lines is None else self.lines.values.shape[1]
 
     @property
     def freedom(self) -> tuple[int, int]:
@@ -67,12 +89,23 @@ class Spectrum:
 
     def reaching(self, count: int, workers: Workers, seed: int) -> "Spectrum":
         """This spectrum if its first `count` values are there and accurate, else one in which they are."""
-        known = self.complete or count <= len(self.squares)
+        known = self.complete or count <= len(self.squares) - self.n_rough
         if known and (self.squares[:count] >= RESOLVED_RATIO * self.squares[:1]).all():
             return self
         return leading_spectrum(
             self.source, count, workers, centred=self.centred, offset=self.offset, seed=seed
         )
+
+    def with_lines(self, count: int, workers: Workers) -> "Spectrum":
+        """With the longer side projected onto the first `count` vectors, unless memory is short."""
+        tall = upright(self.source)
+        if count <= self.n_projected or 8 * 4 * count * tall.shape[0] > free_memory(tall, workers):
+            return self
+        vectors = self.vectors.copy()
+        vectors[:, :count] *= conventional_signs(
+            vectors[:, :count]
+        )  # a tall matrix's scores then need no copy
+        return replace(self, vectors=vectors, lines=projected(tall, vectors[:, :count], workers))
 
     def loadings(self, count: int, workers: Workers) -> Floats:
         """Those of `components`. A tall matrix gives them without a pass."""
@@ -82,24 +115,22 @@ class Spectrum:
 
     def components(self, count: int, workers: Workers) -> Components:
         """The first `count`, or as many as there are. Each loading's largest entry is positive."""
-        squares, short = self.squares[:count], self.vectors[:, :count].copy()
+        squares, short = self.squares[:count], self.vectors[:, :count]
         workers.require(8 * len(squares) * sum(self.source.shape), f"Holding {len(squares):,} components")
-        known = self.projections
-        long = product(upright(self.source), short, workers) if known is None else known[:, :count].copy()
+        if self.lines and len(squares) <= self.n_projected:
+            long = self.lines.values[:, :count]
+        else:
+            long = product(upright(self.source), short, workers)
         values = np.sqrt(squares)
         if len(squares) and squares[-1] < RESOLVED_RATIO * squares[0]:
             # Rounding leaves a trace of the large components in the small ones; this removes it.
             long, triangle = np.linalg.qr(long)
             long *= np.copysign(values, np.diag(triangle))
         if is_wide(self.source):
-            long /= values
-            scores, loadings = short * values, long
-        else:
-            scores, loadings = long, short
-        signs = conventional_signs(loadings)
-        scores *= signs
-        loadings *= signs
-        return Components(squares, scores, loadings)
+            signs = conventional_signs(long)
+            return Components(squares, short * (values * signs), long * (signs / values))
+        signs = conventional_signs(short)
+        return Components(squares, long if (signs > 0).all() else long * signs, short * signs)
 
 
 def conventional_signs(loadings: Floats) -> Floats:
@@ -123,14 +154,8 @@ def whole_spectrum(
     tall = upright(source)
     width = tall.shape[1]
     workers.require(8 * _DENSE_COPIES * width**2, f"The whole spectrum of {width:,} components")
-    squares, vectors = np.linalg.eigh(gram(tall, workers))
     most = min(source.shape[0] - centred, source.shape[1])
-    squares, vectors = squares[::-1][:most], vectors[:, ::-1]
-    visible = _VISIBLE_RATIO * squares[0]
-    ratio = _VISIBLE_RATIO if accurate is None else RESOLVED_RATIO
-    if (squares[:accurate] < ratio * squares[0]).any():
-        _, values, rows = np.linalg.svd(_triangular_factor(tall, workers))
-        squares, vectors, visible = values[:most] ** 2, rows.T, 0.0
+    squares, vectors, visible = _decomposed(tall, most, accurate, workers)
     rank = np.count_nonzero(squares > max(visible, _rounding_floor(tall, squares[0], offset)))
     return Spectrum(
         source=source,
@@ -138,9 +163,21 @@ def whole_spectrum(
         offset=offset,
         squares=squares[:rank],
         vectors=vectors[:, :rank],
-        total=float(squares[:rank].sum()),
+        short_squares=np.einsum("ij,ij,j->i", vectors[:, :rank], vectors[:, :rank], squares[:rank]),
         complete=True,
     )
+
+
+def _decomposed(
+    tall: Source, most: int, accurate: int | None, workers: Workers
+) -> tuple[Floats, Floats, float]:
+    """Squared singular values, right vectors, and the size below which the former may as well be zero."""
+    squares, vectors = np.linalg.eigh(gram(tall, workers))
+    squares, ratio = squares[::-1][:most], _VISIBLE_RATIO if accurate is None else RESOLVED_RATIO
+    if (squares[:accurate] >= ratio * squares[:1]).all():
+        return squares, vectors[:, ::-1], _VISIBLE_RATIO * squares.max(initial=0.0)
+    _, values, rows = np.linalg.svd(_triangular_factor(tall, workers))
+    return values[:most] ** 2, rows.T, 0.0
 
 
 def leading_spectrum(
@@ -151,44 +188,52 @@ def leading_spectrum(
     centred: bool,
     offset: float = 0.0,
     seed: int = 0,
-    tolerance: float = iterative.TOLERANCE,
+    tolerance: float = _TOLERANCE,
 ) -> Spectrum:
     """At least the first `count` singular values, or all that are not zero, each to full accuracy."""
     tall = upright(source)
     if not prefers_iteration(source, count, workers):
         return whole_spectrum(source, workers, centred=centred, accurate=count, offset=offset)
-    workers.require(
-        8 * (2 * lanczos.basis_size(count) * tall.shape[1] + 3 * count * tall.shape[0]), f"-k {count}"
-    )
-    total = float(summed(_sum_of_squares, tall, workers)[0])
+    from hdcli.core.pca.iterative import leading_vectors
+
+    workers.require(_iteration_bytes(tall, count), f"-k {count}")
+    short_squares = summed(_column_squares, tall, workers)
+    total = float(short_squares.sum())
     floor = _rounding_floor(tall, total, offset)
-    vectors = iterative.leading_vectors(tall, count, total, floor, workers, seed, tolerance)
+    vectors, lines = leading_vectors(tall, count, total, offset, floor, tolerance, seed, workers)
     # The values come from T itself, not from its square.
-    projections = product(tall, vectors, workers)
-    _, values, rotation = np.linalg.svd(_triangle(projections))
-    rank = np.count_nonzero(values**2 > floor)
+    n_found = vectors.shape[1]
+    squares, rotation, _ = _decomposed(ArraySource(lines.values), n_found, n_found, workers)
+    rank = int(np.count_nonzero(squares > floor))
+    rotation = np.ascontiguousarray(rotation[:, :rank])
     return Spectrum(
         source=source,
         centred=centred,
         offset=offset,
-        squares=values[:rank] ** 2,
-        vectors=vectors @ rotation[:rank].T,
-        total=total,
-        complete=bool(rank < count),
-        projections=projections @ rotation[:rank].T,
+        squares=squares[:rank],
+        vectors=vectors @ rotation,
+        short_squares=short_squares,
+        complete=rank < count,
+        n_rough=max(rank - count, 0),
+        lines=Projected(lines.values @ rotation, lines.squares),
     )
 
 
 def prefers_iteration(source: Source, count: int, workers: Workers) -> bool:
     width = min(source.shape)
     crowded = 8 * _DENSE_COPIES * width**2 > free_memory(source, workers)
-    if crowded:
-        return lanczos.basis_size(count) + 2 * count < width
-    return width > _LARGEST_DENSE_SIDE and 25 * count < width
+    has_room = lanczos.basis_size(count) + 2 * max(count, lanczos.block_size(count)) < width
+    return has_room and (crowded or (width > _LARGEST_DENSE_SIDE and 15 * count < width))
 
 
-def _sum_of_squares(block: Floats) -> Floats:
-    return np.einsum("ij,ij->", block, block).reshape(1)
+def _iteration_bytes(tall: Source, count: int) -> int:
+    size = lanczos.basis_size(count)
+    return 8 * (2 * size * tall.shape[1] + 4 * size**2 + 3 * count * tall.shape[0])
+
+
+def _column_squares(rows: slice, tall: Source) -> Floats:
+    block = tall.read(rows)
+    return np.einsum("ij,ij->j", block, block)
 
 
 def _rounding_floor(tall: Source, largest_square: float, offset: float) -> float:

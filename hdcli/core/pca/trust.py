@@ -7,7 +7,7 @@ import numpy as np
 
 from hdcli.core.arrays import Bools, Floats
 from hdcli.core.pca.passes import is_wide
-from hdcli.core.pca.residuals import dispersion, line_variances
+from hdcli.core.pca.residuals import LineVariances, Residuals, dispersion
 from hdcli.core.pca.spectrum import Spectrum
 from hdcli.core.pca.spiked import bulk_edge, noise_edge, spike_strength, squared_cosine
 from hdcli.core.workers import Workers
@@ -15,6 +15,7 @@ from hdcli.core.workers import Workers
 Obstacle = Literal["no noise", "no bulk", "unequal features", "unequal samples"]
 
 _FEWEST_NOISE_VALUES = 3
+_MOST_SHARED_COLUMNS = 40
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,24 +30,33 @@ class Trust:
     squared_cosine: Floats  # expected, with the true direction
 
 
+def ready_for_trust(spectrum: Spectrum, count: int, constant: Bools, workers: Workers) -> Spectrum:
+    """With projections that serve both the first `count` components and `trust`, which spares a pass."""
+    n_above = _against_the_edge(spectrum, constant)[2]
+    return spectrum.with_lines(max(count, n_above if n_above <= _MOST_SHARED_COLUMNS else 0), workers)
+
+
+def _against_the_edge(spectrum: Spectrum, constant: Bools) -> tuple[Floats, Floats, int]:
+    """The noise variance and its edge if 0, 1, .. components are signal, and how many pass theirs."""
+    n, p, known = spectrum.freedom[0], int(np.count_nonzero(~constant)), len(spectrum.squares)
+    ranks = np.arange(min(known, min(n, p) - _FEWEST_NOISE_VALUES) + 1)
+    noise = spectrum.tails[ranks] / ((n - ranks) * (p - ranks))
+    edges = noise * noise_edge(n - ranks, p - ranks)
+    return noise, edges, int(np.cumprod(spectrum.squares[: len(ranks)] > edges[:known]).sum())
+
+
 def trust(spectrum: Spectrum, count: int, constant: Bools, workers: Workers) -> Trust | Obstacle:
     """The figures for the first `count` components, or what stands in their way."""
     n, p = spectrum.freedom[0], int(np.count_nonzero(~constant))
-    known = len(spectrum.squares)
-    if spectrum.complete and known <= 0.9 * min(n, p):
+    if spectrum.complete and len(spectrum.squares) <= 0.9 * min(n, p):
         return "no noise"
-    # Each component is tested against the noise that remains if those before it are signal.
-    ranks = np.arange(min(known, min(n, p) - _FEWEST_NOISE_VALUES) + 1)
-    if not len(ranks):
+    noise, edges, n_above = _against_the_edge(spectrum, constant)
+    if not len(edges):
         return "no bulk"
-    noise = spectrum.tails[ranks] / ((n - ranks) * (p - ranks))
-    edges = noise * noise_edge(n - ranks, p - ranks)
-    passes = spectrum.squares[: len(ranks)] > edges[:known]
-    n_above = len(passes) if passes.all() else int(passes.argmin())
     most = min(n, p) // 2
-    if obstacle := _unequal_noise(spectrum, min(n_above, most, len(ranks) - 1), constant, workers):
+    if obstacle := _unequal_noise(spectrum, min(n_above, most, len(edges) - 1), constant, workers):
         return obstacle
-    if n_above > most or n_above == len(ranks):
+    if n_above > most or n_above == len(edges):
         return "no bulk"
     above = np.arange(count) < n_above
     theta = spike_strength(spectrum.squares[:count] / (n * noise[n_above]), p / n)
@@ -61,20 +71,39 @@ def trust(spectrum: Spectrum, count: int, constant: Bools, workers: Workers) -> 
 
 
 def _unequal_noise(spectrum: Spectrum, rank: int, constant: Bools, workers: Workers) -> Obstacle | None:
+    residuals = Residuals(spectrum, rank, workers)
+    if residuals.are_a_trace:
+        return _inequality(spectrum, rank, residuals.by_pass(), constant)
+    if rank <= spectrum.n_projected:
+        return _inequality(spectrum, rank, residuals.by_difference(), constant)
+    # A pass at a high rank is dear. Such data is seldom a close call, and then a part of it settles the matter.
+    lines = residuals.some_lines()
+    lines = lines[~constant[lines]] if is_wide(spectrum.source) else lines
+    if rank > _MOST_SHARED_COLUMNS and len(lines) > rank:
+        obstacle = _inequality(spectrum, rank, residuals.by_difference(lines), constant, doubt=4)
+        if obstacle:
+            return obstacle
+    return _inequality(spectrum, rank, residuals.by_pass(), constant)
+
+
+def _inequality(
+    spectrum: Spectrum, rank: int, variances: LineVariances, constant: Bools, doubt: float = 1
+) -> Obstacle | None:
     """Whether the lines' variances differ beyond chance, and enough to move the edge.
 
     With squared coefficients of variation c along the longer side and e along the shorter, the noise
     eigenvalues spread as if the aspect ratio were gamma (1 + c) + e.
     """
-    variances, wide = line_variances(spectrum, rank, workers), is_wide(spectrum.source)
-    long = variances.long[~constant] if wide else variances.long
+    wide = is_wide(spectrum.source)
+    long = variances.long[~constant] if wide and len(variances.long) == len(constant) else variances.long
     short = variances.short if wide else variances.short[~constant]
-    n_short, n_long = min(spectrum.freedom[0], len(short)) - rank, len(long) - rank
+    n_short = min(spectrum.freedom[0], len(short)) - rank
+    n_long = (int(np.count_nonzero(~constant)) if wide else spectrum.source.shape[0]) - rank
     gamma = n_short / n_long
     from_long, from_short = gamma * _excess(long, n_short), _excess(short, n_long)
     # The edge already has a margin for chance; half of it may go to inequality.
     margin = float(noise_edge(n_short, n_long)) / (n_long * bulk_edge(gamma)) - 1
-    if bulk_edge(gamma + from_long + from_short) / bulk_edge(gamma) - 1 <= max(margin / 2, 1e-3):
+    if bulk_edge(gamma + from_long + from_short) / bulk_edge(gamma) - 1 <= doubt * max(margin / 2, 1e-3):
         return None
     return "unequal features" if (from_long > from_short) == wide else "unequal samples"
 

@@ -1,0 +1,131 @@
+"""V -> T'TV / trace(T'T) for a tall matrix T, by whatever costs least over the products still to come.
+
+The division keeps squares from overflowing. Costs are nanoseconds on two cores, of which only the ratios
+matter; no clock is read, so the route and the result are the same on every run.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdcli.core.arrays import Floats
+from hdcli.core.blocks import BLOCK_CELLS, ArraySource, Source, Transposed, row_blocks
+from hdcli.core.pca.passes import free_memory, gram, summed
+from hdcli.core.preparation import Prepared
+from hdcli.core.workers import Advance, Workers
+
+_GRAM_COST = 0.012  # for each cell of T and each of its columns
+# The compiled pass takes little over half the time, which repays Numba's start only in a long, large search.
+_FEWEST_NUMBA_CELLS = 4 * 10**7
+_FEWEST_NUMBA_STEPS = 12
+_MOST_NUMBA_VECTORS = 16
+
+
+def _pass_cost(n_vectors: int) -> float:
+    """For each cell."""
+    return 0.4 + 0.045 * n_vectors
+
+
+class DoubleProducts:
+    """Passes over T, until the Gram matrix promises to be cheaper.
+
+    With `unformed`, the vectors are centred and scaled in place of the cells. That spares a copy of every
+    block, but rounding is then relative to the cells before centring.
+    """
+
+    def __init__(
+        self, tall: Source, total: float, workers: Workers, advance: Advance, unformed: bool
+    ) -> None:
+        self._tall, self._total, self._workers, self._advance = tall, total, workers, advance
+        self._parts = _Unformed.of(tall) if unformed else None
+        self._gram: Floats | None = None
+
+    def __call__(self, vectors: Floats, steps_left: float) -> Floats:
+        self._advance(1)
+        length, width = self._tall.shape
+        saving = steps_left * _pass_cost(vectors.shape[1]) * (1 - width / length / 2)
+        fits = 32 * width**2 < free_memory(self._tall, self._workers)
+        if self._gram is None and fits and saving > _GRAM_COST * width:
+            self._gram = gram(self._tall, self._workers)
+        if self._gram is None:
+            return self.by_pass(vectors, steps_left)
+        return (vectors.T @ self._gram).T / self._total
+
+    def by_pass(self, vectors: Floats, steps_left: float) -> Floats:
+        """The Gram matrix would have lost the small components."""
+        if self._parts:
+            return self._parts.times(vectors, self._workers) / self._total
+        return summed(_there_and_back, self._tall, self._workers, vectors) / self._total
+
+
+class SingleProducts:
+    """Passes over a copy in single precision, which halves the arithmetic and the memory traffic."""
+
+    def __init__(self, tall: Source, total: float, workers: Workers, advance: Advance) -> None:
+        values, factor = np.empty(tall.shape, np.float32), total**-0.5
+        list(
+            workers.map(lambda rows: np.multiply(tall.read(rows), factor, out=values[rows]), row_blocks(tall))
+        )
+        self._copy, self._workers, self._advance, self._compiled = (
+            ArraySource(values),
+            workers,
+            advance,
+            False,
+        )
+
+    def __call__(self, vectors: Floats, steps_left: float) -> Floats:
+        self._advance(1)
+        few = vectors.shape[1] <= _MOST_NUMBA_VECTORS and vectors.shape[1] % 2 == 0
+        self._compiled |= steps_left >= _FEWEST_NUMBA_STEPS and self._copy.values.size >= _FEWEST_NUMBA_CELLS
+        function = _there_and_back
+        if few and self._compiled:
+            from hdcli.core.pca.kernels import there_and_back as function
+        single = np.asfortranarray(vectors, np.float32)
+        return summed(function, self._copy, self._workers, single, cells=2 * BLOCK_CELLS).astype(float)
+
+
+def _there_and_back(rows: slice, tall: Source, vectors: Floats) -> Floats:
+    """Both products while the block is in cache, so that a pass reads memory once."""
+    block = tall.read(rows)
+    return ((vectors.T @ block.T) @ block).T
+
+
+@dataclass(frozen=True, eq=False)
+class _Unformed:
+    """T = diag(long_weights) (cells - long_shift short_shift') diag(short_weights)"""
+
+    cells: Source
+    long_weights: Floats
+    long_shift: Floats
+    short_weights: Floats
+    short_shift: Floats
+
+    @staticmethod
+    def of(tall: Source) -> "_Unformed | None":
+        source = tall.base if isinstance(tall, Transposed) else tall
+        if not isinstance(source, Prepared) or source.preparation.fill is not None:
+            return None
+        fitted, ones = source.preparation, np.broadcast_to(1.0, source.shape[0])
+        weights = np.where(fitted.constant & (fitted.center != 0), 0.0, 1 / fitted.scale)
+        parts = _Unformed(source.base, ones, ones, weights, fitted.center)
+        return (
+            parts
+            if source is tall
+            else _Unformed(Transposed(source.base), weights, fitted.center, ones, ones)
+        )
+
+    def times(self, vectors: Floats, workers: Workers) -> Floats:
+        inner = vectors.T * self.short_weights
+        sums = summed(_shifted_there_and_back, self.cells, workers, inner, inner @ self.short_shift, self)
+        return ((sums[:, :-1] - np.outer(sums[:, -1], self.short_shift)) * self.short_weights).T
+
+
+def _shifted_there_and_back(
+    rows: slice, cells: Source, inner: Floats, shift: Floats, parts: _Unformed
+) -> Floats:
+    """Vectors are rows here. The last column is their product with the long shift."""
+    block, long_shift = cells.read(rows), parts.long_shift[rows]
+    images = (
+        (inner @ block.T - np.outer(shift, long_shift)) * parts.long_weights[rows] * parts.long_weights[rows]
+    )
+    return np.column_stack([images @ block, images @ long_shift])
