@@ -63,11 +63,13 @@ class MatrixOptions(TableOptions):
     """For a table of samples and features."""
 
     id: str | None = option(None, "The column of row ids.", metavar="COL")
-    columns: tuple[str, ...] = option((), "Take numbers only from these columns. Repeatable.", metavar="GLOB")
-    label: tuple[str, ...] = option(
-        (), "Carry this column along as a label, never a feature. Repeatable.", metavar="COL"
+    columns: tuple[str, ...] = option(
+        (), "Take numbers only from these columns. Repeatable, or A,B.", metavar="GLOB"
     )
-    exclude: tuple[str, ...] = option((), "Leave these columns out. Repeatable.", metavar="GLOB")
+    label: tuple[str, ...] = option(
+        (), "Carry this column along as a label, never a feature. Repeatable, or A,B.", metavar="COL"
+    )
+    exclude: tuple[str, ...] = option((), "Leave these columns out. Repeatable, or A,B.", metavar="GLOB")
     transpose: bool | None = option(None, "Samples are the file's columns, or its rows.")
     samples: str | None = option(
         None, "A table about the samples, joined by id.", metavar="SHEET", file="input"

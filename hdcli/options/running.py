@@ -1,5 +1,6 @@
 """Options that say where results go and what a run may use."""
 
+import os
 import re
 from dataclasses import dataclass
 
@@ -59,6 +60,11 @@ class RunOptions(Options):
     scratch: str | None = option(None, "Folder for data beyond the budget. Default: $TMPDIR.", metavar="DIR")
     cluster: str | None = option(None, "Compute on Dask: a scheduler's address or file.", metavar="WHERE")
     debug: bool = option(False, "Show a traceback on errors.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.scratch is not None and not os.path.isdir(self.scratch):
+            raise InputError(f"--scratch {quoted(self.scratch)} is not a folder")
 
     @property
     def memory_bytes(self) -> int | None:

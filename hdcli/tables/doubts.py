@@ -51,6 +51,8 @@ def summary_rows(matrix: Matrix) -> Ints:
 
 
 def orientation(matrix: Matrix) -> Iterator[str]:
+    if np.array_equal(matrix.ids, matrix.features):  # a covariance matrix, or its like
+        return
     by_ids = all(vocabulary.FEATURE_IDS.fullmatch(each) for each in matrix.ids[:5])
     if matrix.has_ids and (by_ids or vocabulary.NAMES_FEATURES.fullmatch(matrix.id_name)):
         yield (

@@ -57,6 +57,12 @@ def matching(names: Names, pattern: str) -> Bools:
     return found
 
 
+def separated(given: Sequence[str], names: Names) -> tuple[str, ...]:
+    """An option's names or patterns, with 'a,b' as two unless a column is called that."""
+    lists = (each.split(",") if "," in each and not matching(names, each).any() else [each] for each in given)
+    return tuple(name.strip() if len(parts) > 1 else name for parts in lists for name in parts)
+
+
 def count_distinct(names: Names) -> int:
     """By their 64-bit hashes, which take a tenth of a set's memory. Two that collide count as one."""
     hashes = np.sort(np.fromiter(map(hash, names), np.int64, len(names)))

@@ -38,10 +38,14 @@ def read_matrix(
     `named` columns become labels, and so do the `optional` ones that exist. `features` gives the names
     to keep, in their order, and who asks for them. With `indicators` every true/false column is a feature.
     """
-    named = [*named, *options.label]
     sheet = None if options.samples is None else SampleSheet.read(options.samples, workers)
     conditions = [Condition.parse(text) for text in options.where]
     with open_grid(data, options, workers) as grid:
+        named = [*named, *names.separated(options.label, grid.columns)]
+        columns, exclude = (
+            names.separated(each, grid.columns) for each in (options.columns, options.exclude)
+        )
+        options = replace(options, columns=columns, exclude=exclude)
         on_sheet = [each for each in conditions if sheet and names.find(grid.columns, each.column) is None]
         in_file = [each for each in conditions if each not in on_sheet]
         wanted = features[0] if features else indicators
@@ -56,9 +60,10 @@ def read_matrix(
     if sheet:
         matrix = sheet.joined_to(matrix)
     for condition in on_sheet:
-        holds = condition.holds(arrow.strings(matrix.label(condition.column)), matrix.spelling)
+        cells = arrow.strings(matrix.label(condition.column))
+        holds = condition.holds(cells, matrix.spelling)
         if not holds.any():
-            raise InputError(f"no sample of {matrix.name} meets --where")
+            raise InputError(f"no sample of {matrix.name} meets --where; {condition.beside(cells)}")
         matrix = matrix.take_rows(np.flatnonzero(holds))
     for name in (*named, *optional):
         matrix = _with_label(matrix, name, required=name in named)
@@ -112,6 +117,8 @@ def _as_laid_out(
         notices=(*grid.notices, *roles.notices(id_column)),
         doubts=(*grid.doubts, *roles.doubts, *doubts.missing_codes(grid, scanned, options)),
     )
+    if tests and len(scanned.positions) == scanned.n_read:
+        matrix = matrix.noting(f"--where left out no row of {grid.name}")
     if not named and not options.columns:
         matrix = replace(matrix, doubts=(*matrix.doubts, *doubts.long_format(matrix)))
     return _without_summary_rows(matrix, options.summary_rows)
@@ -166,11 +173,17 @@ def _transformed(matrix: Matrix, kind: str, workers: Workers) -> Matrix:
     try:
         source = transforms.transformed(matrix.source, kind, workers)
     except transforms.OutsideDomain as fault:
-        place, found = matrix.place(fault.row), ""
+        place, found, advice = matrix.place(fault.row), "", ""
         if fault.column is not None:
             place += f", column {quoted(matrix.features[fault.column])}"
-            found = f", not {matrix.source.read(np.array([fault.row]), np.array([fault.column])).item():g}"
-        advice = "; log2p1 allows zeros" if kind == "log2" else ""
+            value = matrix.source.read(np.array([fault.row]), np.array([fault.column])).item()
+            found = f", not {value:g}"
+            if value < 0:
+                advice = (
+                    f"; are they {'returns' if kind in transforms.ACROSS_ROWS else 'logarithms'} already?"
+                )
+            elif kind == "log2":
+                advice = "; log2p1 allows zeros"
         raise InputError(f"{place}: --transform {kind} needs {fault}{found}{advice}") from None
     if kind in transforms.ACROSS_ROWS:
         if doubts.out_of_time_order(matrix):

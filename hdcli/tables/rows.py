@@ -19,7 +19,7 @@ from hdcli.tables.grid import Batch, Census, Grid
 from hdcli.tables.rereading import Rereader
 from hdcli.tables.scan import refusal
 from hdcli.tables.table import Table
-from hdcli.tables.where import Condition, selected
+from hdcli.tables.where import Condition, none_selected, selected
 
 R = TypeVar("R")
 
@@ -90,7 +90,7 @@ class Rows:
             lambda piece: function(piece.open(), piece.grid), self._arriving(), label=f"Reading {self.name}"
         )
         if not any(piece.n_rows for piece in self.pieces):
-            raise InputError(f"no row of {self.name} meets --where")
+            raise none_selected(self.grid, self.pieces[0].conditions)
 
     def each_to_keep(self, function: Callable[[Batch, Grid], R], row_bytes: int, purpose: str) -> Iterator[R]:
         """As `each_batch`, for work that takes memory for every row. It stops once that exceeds the budget."""

@@ -18,7 +18,7 @@ from hdcli.tables.cells import look_like_numbers
 from hdcli.tables.grid import Batch, Grid
 from hdcli.tables.roles import Roles
 from hdcli.tables.vocabulary import MISSING_CODES
-from hdcli.tables.where import Condition, selected
+from hdcli.tables.where import Condition, none_selected, selected
 
 _ROW_NUMBER_BYTES = 72
 
@@ -27,6 +27,7 @@ _ROW_NUMBER_BYTES = 72
 class Scanned:
     source: Source
     positions: Ints  # of the selected rows among the input's data rows
+    n_read: int
     features: Ints  # the grid's columns that the source holds
     labels: dict[int, Texts]
     codes: dict[float, Counter[int]]  # how often each usual missing-value code stands in each grid column
@@ -109,6 +110,7 @@ def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], work
     return Scanned(
         source if len(kept) == len(features) else Subset(source, columns=kept),
         positions,
+        totals.n_read,
         features[kept],
         labels,
         counts,
@@ -129,9 +131,7 @@ def _read_pieces(
             store.append(part.values)
             advance(part.n_read)
     if not totals.n_selected:
-        raise InputError(
-            f"no row of {grid.name} meets --where" if conditions else f"{grid.name} has 0 data rows"
-        )
+        raise none_selected(grid, conditions) if conditions else InputError(f"{grid.name} has 0 data rows")
     return store.finish(), totals
 
 

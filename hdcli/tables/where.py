@@ -12,7 +12,7 @@ from hdcli.core.arrays import Bools
 from hdcli.errors import InputError, quoted
 from hdcli.tables import arrow
 from hdcli.tables.cells import Spelling, as_numbers
-from hdcli.tables.grid import Batch
+from hdcli.tables.grid import Batch, Grid
 
 _CODE = r"^(0\d+|\d{16,})$"
 _RELATIONS = {
@@ -62,6 +62,15 @@ class Condition:
         # Ids such as 007, and long ones, can differ and still be the same float.
         is_code = arrow.to_bools(pc.match_substring_regex(cells, _CODE)) | bool(re.match(_CODE, self.value))
         return np.where(is_code, as_text, self.relation(values, number[0]))
+
+    def beside(self, cells: arrow.Array) -> str:
+        """What the column holds, to show a value that was mistyped."""
+        return f"{quoted(self.column)} has {', '.join(map(quoted, cells.unique()[:4].to_pylist()))}, .."
+
+
+def none_selected(grid: Grid, conditions: list[tuple[int, Condition]]) -> InputError:
+    shown = "; ".join(condition.beside(grid.sample.texts(column)) for column, condition in conditions[:2])
+    return InputError(f"no row of {grid.name} meets --where; {shown}")
 
 
 def selected(batch: Batch, conditions: list[tuple[int, Condition]], spelling: Spelling) -> Batch:

@@ -179,3 +179,21 @@ def test_a_stray_true_among_numbers_and_a_stray_word_among_truths(hd):
     assert "line 302, column 'x': 'TRUE' is not a number" in hd("inspect", "x.csv", code=2).said
     Path("x.csv").write_text("".join(["a,b,x\n", *rows, "TRUE,maybe,2\n"]))
     assert "line 302, column 'b': 'maybe'" in hd("inspect", "x.csv", code=2).said
+
+
+def test_lists_of_columns_and_a_name_with_a_comma(hd):
+    Path("x.csv").write_text('id,a,b,"a,b",c,d\ns,1,2,3,4,5\n')
+    assert hd("inspect", "x.csv", "--columns", "a,b").out == 'id,"a,b"\ns,3.0\n'
+    assert hd("inspect", "x.csv", "--exclude", "a*, b", "--label", "c,b").out == "id,b,c,d\ns,2,4,5.0\n"
+
+
+def test_a_where_that_keeps_nothing_shows_what_the_column_holds(hd):
+    Path("x.csv").write_text("id,arm,p\ns,Drug,0.5\nt,Placebo,0.1\n")
+    for command in ("inspect", "fdr"):
+        assert "'arm' has 'Drug', 'Placebo'" in hd(command, "x.csv", "--where", "arm=drug", code=2).err
+    assert "left out no row" in hd("inspect", "x.csv", "--where", "arm!=drug").said
+
+
+def test_a_covariance_matrix_needs_no_orientation(hd):
+    hd("cov", write_matrix("x.csv", VALUES), "-o", "cov.csv")
+    assert hd("pca", "cov.csv", "--json").record["input"]["n_samples"] == 5
