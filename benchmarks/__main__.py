@@ -26,7 +26,13 @@ def table_row(job: Job, timings: dict[str, Timing]) -> str:
         if job.target is None
         else f"{job.target:.2g}x" + (" **missed**" if ratio and ratio < job.target else "")
     )
-    cells = [f"`{job.name}`", job.description, f"{ours.seconds:.2f} s, {ours.peak_megabytes:,.0f} MB", rivals]
+    over = " **over**" if job.most_megabytes and ours.peak_megabytes > job.most_megabytes else ""
+    cells = [
+        f"`{job.name}`",
+        job.description,
+        f"{ours.seconds:.2f} s, {ours.peak_megabytes:,.0f} MB{over}",
+        rivals,
+    ]
     return f"| {' | '.join([*cells, f'{ratio:.2f}x' if ratio else '', target])} |"
 
 

@@ -35,6 +35,7 @@ class Job:
     hd: str
     peers: dict[str, str] = field(default_factory=dict)
     target: float | None = None  # the fastest peer's time over ours
+    most_megabytes: float | None = None
     # Given our folder and a peer's, whose name is the peer's: assert that the answers agree.
     check: Callable[[Path, Path], None] | None = None
 

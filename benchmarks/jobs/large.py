@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.csv
+import pyarrow.parquet
 
 from benchmarks.data import factor_values, stored
 from benchmarks.harness import Job
@@ -43,7 +44,8 @@ def same_table(ours: Path, theirs: Path) -> None:
     np.testing.assert_allclose(streamed, in_memory, rtol=1e-5, atol=1e-7)
 
 
-def job(name: str, command: str, what: str, file: Callable[[], Path], memory: str = "300M") -> Job:
+def job(name: str, command: str, what: str, file: Callable[[], Path], megabytes: int = 300) -> Job:
+    memory = f"{megabytes}M"
     line = f"{{hd}} {command} {{file}} -o {{out}}/out.csv"
     return Job(
         name=f"large-{name}",
@@ -52,6 +54,7 @@ def job(name: str, command: str, what: str, file: Callable[[], Path], memory: st
         hd=f"{line} --memory {memory}",
         peers={"hd in memory": line},
         target=None if "lasso" in command else 0.5,
+        most_megabytes=1.2 * megabytes,
         check=same_table,
     )
 
@@ -62,14 +65,30 @@ def matrix_job(command: str, shape: str, extension: str) -> Job:
     return job(name, command, f"{n:,} x {p:,} {extension}", matrix(shape, extension))
 
 
+def p_values(extension: str) -> Callable[[], Path]:
+    def write(path: Path) -> None:
+        values = np.random.default_rng(0).random(50_000_000) ** 1.2
+        if extension == "npy":
+            np.save(path, values)
+        else:
+            pyarrow.parquet.write_table(pyarrow.table({"test": np.arange(len(values)), "p": values}), path)
+
+    return stored(f"large-p-values.{extension}", write)
+
+
+INPUTS = {
+    "pca": ["wide csv", "wide npy", "tall csv", "tall npy", "tall parquet", "few parquet"],
+    "lasso --target 1": ["wide csv", "tall npy", "tall parquet"],
+    "feature-test --group 2": ["wide csv", "wide npy", "tall parquet"],
+    "shrink": ["wide csv", "tall npy", "few parquet"],
+    "mmd-test --group 2": ["few csv", "few npy", "few parquet"],
+}
+
 JOBS = [
-    *(matrix_job("pca", shape, extension) for shape in ("wide", "tall") for extension in ("csv", "npy")),
-    matrix_job("pca", "tall", "parquet"),
-    matrix_job("pca", "few", "parquet"),
-    matrix_job("lasso --target 1", "wide", "csv"),
-    matrix_job("lasso --target 1", "tall", "npy"),
-    matrix_job("feature-test --group 2", "wide", "csv"),
-    matrix_job("shrink", "wide", "csv"),
-    matrix_job("mmd-test --group 2", "few", "npy"),
-    job("fdr", "fdr", "50 million p-values, 2.5 GB", association_table(50_000_000), "1200M"),
+    *(matrix_job(command, *each.split()) for command, inputs in INPUTS.items() for each in inputs),
+    job("fdr-tsv", "fdr", "50 million p-values, 2.5 GB of text", association_table(50_000_000), 1200),
+    *(
+        job(f"fdr-{each}", "fdr", f"50 million p-values, {each}", p_values(each), 1200)
+        for each in ("parquet", "npy")
+    ),
 ]
