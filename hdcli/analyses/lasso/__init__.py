@@ -61,6 +61,7 @@ def lasso(data: Data, options: LassoOptions, reading: MatrixOptions, workers: Wo
             fill=dataset.recipe().fill if dataset.has_gaps else None, top_variable=reading.top_variable
         ),
         moments=dataset.moments,
+        label_bytes=inputs.label_bytes(matrix),
     )
     _refuse_the_impossible(dataset, problem, options)
     plan = _plan(matrix, problem, target, options)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from sys import getsizeof
 
 import numpy as np
 
@@ -102,6 +103,15 @@ def read_factors(path: str | None, matrix: Matrix, known: Texts, workers: Worker
         raise InputError(f"{path} lists {listed(unknown)}, not among the features of {matrix.name}")
     given = dict(zip(features, factors, strict=True))
     return np.array([given.get(name, 1.0) for name in matrix.features])
+
+
+def label_bytes(matrix: Matrix) -> int:
+    """An estimate, from the first cells, of what names, ids and labels take with the gaps between their strings."""
+    total = 0.0
+    for texts in (matrix.features, matrix.ids, *matrix.labels.values()):
+        first = texts[:1000]
+        total += len(texts) * (8 + 2 * sum(map(getsizeof, set(first))) / len(first))
+    return int(total)
 
 
 def strata_of(target: Target, y: Floats) -> Ints:

@@ -10,6 +10,7 @@ from hdcli.core.blocks import ALL, BLOCK_CELLS, spans
 from hdcli.core.lasso import kernels
 from hdcli.core.lasso.column_file import ColumnFile
 from hdcli.core.lasso.families import Curvature
+from hdcli.core.workers import Workers
 
 _Loaded = tuple[Floats, Ints, Ints]  # the first three arguments of the kernels
 
@@ -21,19 +22,22 @@ class Columns:
     values: Floats | ColumnFile
     slots: Ints
     lengths: Ints  # past which each column is zero
+    workers: Workers  # which read ahead in a file, unless they are busy with other fits
 
     def loaded(self, coordinates: Ints, n_outputs: int) -> Iterator[tuple[slice, _Loaded]]:
         """The coordinates in runs, each with its columns in memory."""
         if isinstance(self.values, np.ndarray):
             yield ALL, (self.values, self.slots, self.lengths)
             return
-        slots = np.zeros(len(self.slots), dtype=int)
-        ends = np.flatnonzero(np.diff(coordinates // n_outputs, append=-1)) + 1
-        for run in spans(len(ends), BLOCK_CELLS // 2 // self.values.shape[1]):
-            wanted = coordinates[ends[run] - 1] // n_outputs
-            slots[wanted] = np.arange(len(wanted))
-            part = slice(ends[run.start - 1] if run.start else 0, ends[run.stop - 1])
-            yield part, (self.values[self.slots[wanted], ALL], slots, self.lengths)
+        file, slots = self.values, np.zeros(len(self.slots), dtype=int)
+        starts = np.flatnonzero(np.diff(coordinates // n_outputs, prepend=-1))
+        wanted, edges = coordinates[starts] // n_outputs, np.append(starts, len(coordinates))
+        runs = spans(len(wanted), BLOCK_CELLS // 2 // file.shape[1])
+        for run, values in zip(
+            runs, self.workers.map(lambda run: file[self.slots[wanted[run]], ALL], runs), strict=True
+        ):
+            slots[wanted[run]] = np.arange(len(values))
+            yield slice(edges[run.start], edges[run.stop]), (values, slots, self.lengths)
 
     def products(self, coordinates: Ints, vectors: Floats) -> Floats:
         """The vectors' type sets the precision of the sums."""

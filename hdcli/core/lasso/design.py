@@ -82,9 +82,7 @@ class Design:
         """(columns, rows, their values with a column in each row), covering the design once."""
         if self.cache is not None:
             width, n = self.shape
-            step = (
-                max(16 * BLOCK_CELLS // n, 2048) if isinstance(self.cache, np.ndarray) else BLOCK_CELLS // n
-            )
+            step = 8192 if isinstance(self.cache, np.ndarray) else min(8192, BLOCK_CELLS // n)
             for columns in spans(width, step):
                 yield columns, ALL, self.cache[columns, ALL]
             return
@@ -94,15 +92,22 @@ class Design:
             start, stop, _ = columns.indices(self.features.shape[1])
             yield slice(first + start, first + stop), rows, self.features.read(rows, columns).T
 
-    def correlate(self, vectors: Floats, dtype: type = float) -> Floats:
+    def correlations(self, vectors: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Each of M vectors times every column, as (columns, (M, that many)). They should be near 1 in size."""
+        vectors = vectors.astype(np.float32 if self.is_rounded else float, copy=False)
+        if self.cache is None and self.features.shape[0] > self.features.shape[1]:
+            total = np.zeros((len(vectors), self.shape[0]))
+            for columns, rows, block in self.blocks():
+                total[:, columns] += vectors[:, rows] @ block.T
+            yield ALL, total
+        else:
+            yield from ((columns, vectors @ block.T) for columns, _, block in self.blocks())
+
+    def correlate(self, vectors: Floats) -> Floats:
         """(M, P): each of M vectors times every column."""
-        size = float(max(vectors.max(), -vectors.min())) or 1.0  # single precision has a narrow range
-        scaled = np.divide(
-            vectors, size, out=np.empty(vectors.shape, np.float32 if self.is_rounded else float)
-        )
-        out: Floats = np.zeros((len(vectors), self.shape[0]), dtype)
-        for columns, rows, block in self.blocks():
-            out[:, columns] += scaled[:, rows] @ block.T
+        size, out = float(np.abs(vectors).max()) or 1.0, np.empty((len(vectors), self.shape[0]))
+        for columns, products in self.correlations(vectors / size):
+            out[:, columns] = products
         return np.multiply(out, size, out=out)
 
     def combine(self, coefficients: Floats) -> Floats:
@@ -140,11 +145,14 @@ class Design:
     def columns(self, ids: Ints, room: float, workers: Workers) -> Columns:
         """A working set. It takes at most `room` bytes of new memory."""
         lengths = np.full(len(ids), self.shape[1]) if self.lengths is None else self.lengths[ids]
-        if self.cache is None:
-            return Columns(self._copied(ids, np.float64, room, workers), np.arange(len(ids)), lengths)
-        if isinstance(self.cache, ColumnFile) and self.cache.dtype.itemsize * lengths.sum() <= room:
-            return Columns(self.cache[ids, ALL], np.arange(len(ids)), lengths)
-        return Columns(self.cache, ids, lengths)
+        values, slots = self.cache, np.arange(len(ids))
+        if values is None:
+            values = self._copied(ids, np.float64, room, workers)
+        elif isinstance(values, ColumnFile) and values.dtype.itemsize * lengths.sum() <= room:
+            values = values[ids, ALL]
+        else:
+            slots = ids
+        return Columns(values, slots, lengths, workers)
 
 
 def weighted_moments(source: Source, weights: Floats) -> Moments:

@@ -4,6 +4,8 @@
 Coordinate c is the coefficient of column `slots[c // K]` in output `c % K`. Past `lengths[c // K]` that column is 0.
 """
 
+import numpy as np
+
 from hdcli.core.arrays import Bools, Floats, Ints
 from hdcli.core.compiled import kernel
 
@@ -62,19 +64,26 @@ def shifted_sums(columns: Floats, weights: Floats, shift: Floats, first: Floats,
 
 @kernel
 def violations(
-    descent: Floats, b: Floats, l1: Floats, l2: Floats, bounded: Bools, unit: Floats, out: Floats
+    descent: Floats,
+    noise: float,
+    b: Floats,
+    l1: Floats,
+    l2: Floats,
+    bounded: Bools,
+    unit: Floats,
+    out: Floats,
 ) -> float:
     """How far each coordinate is from optimal, in its unit, and the largest of those.
 
-    `descent` is minus the gradient of the loss.
+    `descent` is minus the gradient of the loss, known to within `noise`.
     """
     worst = 0.0
     for c in range(len(b)):
         if b[c] != 0:
             excess = abs(descent[c] - l2[c] * b[c] - (l1[c] if b[c] > 0 else -l1[c]))
         else:
-            excess = max((descent[c] if bounded[c] else abs(descent[c])) - l1[c], 0.0)
-        out[c] = excess / unit[c]
+            excess = (descent[c] if bounded[c] else abs(descent[c])) - l1[c]
+        out[c] = max(excess - noise, 0.0) / unit[c]
         worst = max(worst, out[c])
     return worst
 
@@ -104,6 +113,25 @@ def penalty_along(
             if l1[c] > 0 or bounded[c]:
                 reach = min(reach, -b[c] / step[c])
     return slope, curvature, reach
+
+
+@kernel
+def recentre(b: Floats, l1: Floats, l2: Floats, bounded: Bools, n_outputs: int) -> None:
+    """A shift common to all classes changes no probability, so take the one of least penalty that keeps the signs."""
+    for first in range(0, len(b), n_outputs):
+        own, total, signs, lowest, highest = b[first : first + n_outputs], 0.0, 0.0, -np.inf, np.inf
+        for c in range(first, first + n_outputs):
+            total += b[c]
+            if l1[c] > 0 or bounded[c]:
+                signs += np.sign(b[c])
+                lowest = max(lowest, b[c]) if b[c] <= 0 else lowest
+                highest = min(highest, b[c]) if b[c] >= 0 else highest
+        shift = total / n_outputs if l2[first] > 0 or l1[first] == 0 else 0.0
+        if signs * l1[first] != 0:
+            shift += signs * l1[first] / (n_outputs * l2[first])
+        shift = min(max(shift, lowest), highest)
+        for k in range(n_outputs):
+            own[k] -= shift
 
 
 @kernel

@@ -7,7 +7,10 @@ from hdcli.core.workers import Workers
 
 # A budget that the libraries alone exceed cannot be kept, but small problems should still run under it.
 _LEAST_BYTES = 48 * 2**20
-_LEAST_ROOM = 12 * 2**20
+# The budget's reserve for blocks in flight, which are counted here fit by fit.
+_BLOCK_RESERVE = 40 * 2**20
+_LEAST_ROOM = 8 * 2**20
+LEAST_FACTOR_BYTES = 12 * 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +18,7 @@ class Allowance:
     """What one fit may allocate for whatever has a slower way that takes less."""
 
     room: float
-    workers: Workers  # of one thread on this machine; it has the scratch folder
+    workers: Workers  # of this process alone
 
     def require(self, n_bytes: float, purpose: str) -> None:
         if n_bytes > max(self.room, _LEAST_BYTES):
@@ -23,22 +26,27 @@ class Allowance:
 
 
 def available_bytes(problem: Problem, workers: Workers) -> float:
-    """What is left beside the matrix, and the names, labels and moments of its rows and columns."""
+    """What is left beside the problem itself and its standardisation."""
     n, p = problem.source.shape
-    held = 8 * n * p * problem.source.in_memory + 200 * p + 8 * n * (12 + len(problem.y))
-    held += 2 * problem.covariates.nbytes
-    # The reserve for blocks in flight is counted again below, fit by fit.
-    return max(workers.spare_memory + workers.memory / 12 - held, _LEAST_BYTES)
+    held = 8 * n * p * problem.source.in_memory + problem.label_bytes + 2 * problem.covariates.nbytes
+    held += 8 * (n * (4 + len(problem.y)) + 20 * p)
+    return max(workers.spare_memory + min(_BLOCK_RESERVE, workers.memory // 7) - held, _LEAST_BYTES)
+
+
+def factor_bytes(size: int) -> int:
+    """Of a Cholesky factor, while it is made or grows."""
+    return 20 * size**2
 
 
 def vector_bytes(n_outputs: int, n: int, p: int) -> int:
-    """What a fit cannot do without: some vectors along each side of its design, and a block or two."""
-    return 8 * (n * (4 + 10 * n_outputs) + 11 * p) + min(2**23, 16 * n * p)
+    """What a fit cannot do without: some vectors along each side of its design, a block and a small factor."""
+    factor = min(LEAST_FACTOR_BYTES, factor_bytes(n_outputs * min(n, p)))
+    return 8 * (n * (4 + 10 * n_outputs) + 12 * p) + min(2**22, 16 * n * p) + factor
 
 
 def shared_out(available: float, each: float, purpose: str, workers: Workers) -> tuple[Workers, Allowance]:
     """The workers with as many threads as there is memory for fits that need `each`, and one fit's allowance."""
-    local = Workers(memory=workers.memory, scratch=workers.scratch)
+    local = Workers(threads=workers.threads, memory=workers.memory, scratch=workers.scratch)
     Allowance(available, local).require(each, purpose)
     threads = int(max(1, min(workers.threads, available // (each + _LEAST_ROOM))))
     return replace(workers, threads=threads), Allowance(max(available / threads - each, _LEAST_ROOM), local)

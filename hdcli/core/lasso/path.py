@@ -5,11 +5,11 @@ solutions against every other column, and shows which columns the next lambdas a
 """
 
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
+from hdcli.core.blocks import ALL
 from hdcli.core.lasso.plan import PATH_LENGTH
 from hdcli.core.lasso.solver import Solver
 from hdcli.core.lasso.training import Path, Training
@@ -18,11 +18,14 @@ SMALLEST_RATIO = 1e-6  # of lambda_max, to which a path may be extended
 
 # With this few cells a pass costs less than choosing a working set.
 _UNSCREENED_CELLS = 30_000
+_MANY_FEATURES = 1000
 _SINGLE_PRECISION = 3e-7
 
 
 def default_lambdas(lambda_max: float, n: int, p: int) -> Floats:
-    return lambda_max * np.geomspace(1, 1e-4 if n > p else 1e-2, PATH_LENGTH)
+    """Large, nearly square data stops where wide data does. Past that its fits all but interpolate, at great cost."""
+    lambdas = lambda_max * np.geomspace(1, 1e-4 if n > p else 1e-2, PATH_LENGTH)
+    return lambdas[: PATH_LENGTH // 2 + 1] if _MANY_FEATURES < p < n < 1.5 * p else lambdas
 
 
 class Tracer:
@@ -37,7 +40,7 @@ class Tracer:
         self._size = self._residual_size()
         self._solver.solve(0.0, 0.0, 1e-12 * self._size)
         self._solver.restart(self._solver.point.b)
-        self._pulls = self._pull(self._solver.point.residuals[None])
+        self._pulls = self._present_pulls()
         self._top = top = float(self._pulls.max(initial=0.0))
         largest = float(
             (self._pulls[0] * training.factors * training.norm / training.spread).max(initial=0.0)
@@ -45,9 +48,8 @@ class Tracer:
         self.lambda_max = top / (training.l1_ratio or 1) if largest > 1e-10 * self._size else 0.0
         self._level = top  # the lasso penalty at which `_pulls` ends
         self._stride = 0.0  # between the last two of `_pulls`
-        # Each lambda of a batch keeps its residuals and its pulls.
-        each = len(training.y) * (4 * training.design.shape[0] + 12 * training.design.shape[1])
-        self._largest_batch = int(np.clip(training.allowance.room / (2 * each), 2, 25))
+        residual_bytes = 8 * training.y.size  # which each lambda of a batch keeps
+        self._largest_batch = int(np.clip(training.allowance.room / (3 * residual_bytes), 2, 25))
         self._batch = min(12, self._largest_batch)
 
     @property
@@ -67,7 +69,7 @@ class Tracer:
         b[np.searchsorted(ids, start.ids[used])] = start.coefficients[-1].T[used]
         self._solver.focus(ids)
         self._solver.restart(b.ravel())
-        self._pulls, self._level = self._pull(self._solver.point.residuals[None]), at * self.training.l1_ratio
+        self._pulls, self._level = self._present_pulls(), at * self.training.l1_ratio
 
     def follow(self, lambdas: Floats, tolerance: float, most: int | None = None) -> Path:
         """Solve at each lambda in turn. With `most`, end before more penalised features than that are used."""
@@ -134,19 +136,21 @@ class Tracer:
         dense[:, path.ids] = b
         residuals = training.weights * (training.y - training.family.mean(training.design.combine(dense)))
         slopes = penalty * (training.factors * training.norm**2)[path.ids] * b
-        excess = np.abs(training.design.correlate(residuals)[:, path.ids] - slopes) / training.norm[path.ids]
+        misses = np.abs(training.design.correlate(residuals)[:, path.ids] - slopes)
+        excess = np.maximum(misses - training.gradient_noise(b), 0.0) / training.norm[path.ids]
         return float(excess.max()) / self._reference(
             penalty, float(np.abs(slopes / training.norm[path.ids]).max())
         )
 
-    def _pull(self, residuals: Floats, dtype: type = float) -> Floats:
-        """(M, P): the lasso penalty below which each column would enter, for M sets of residuals."""
-        descent = self.training.design.correlate(residuals.reshape(-1, residuals.shape[-1]), dtype)
-        descent = descent if self.training.nonnegative else np.abs(descent, out=descent)
-        if residuals.shape[1] > 1:
-            descent = descent.reshape(*residuals.shape[:2], -1).max(axis=1)
-        descent /= self._threshold
-        return descent
+    def _pull(self, descents: Floats, columns: slice) -> Floats:
+        """(M, columns): the lasso penalty below which each would enter, from M x K rows of the loss's descent."""
+        descents = descents if self.training.nonnegative else np.abs(descents, out=descents)
+        if (k := len(self.training.y)) > 1:
+            descents = descents.reshape(-1, k, descents.shape[1]).max(axis=1)
+        return descents / self._threshold[columns]
+
+    def _present_pulls(self) -> Floats:
+        return self._pull(self.training.design.correlate(self._solver.point.residuals), ALL)
 
     def _choose_columns(self, last: float, missed: Ints) -> None:
         training, solver = self.training, self._solver
@@ -204,39 +208,41 @@ class Tracer:
         path = Path(ids=solver.ids, coefficients=coefficients, violations=np.array(violations))
         return path, residuals[: len(solutions)]
 
+    def _screened(self, residuals: Floats, lambdas: Floats, tolerance: float) -> tuple[Floats, Ints]:
+        """The worst violation outside the working set at each lambda, and the violators, most pressing first."""
+        training, unit = self.training, self._top or 1.0
+        levels, references = (
+            lambdas[:, None] * training.l1_ratio,
+            [[self._reference(each)] for each in lambdas],
+        )
+        ids, outside = np.arange(len(self._threshold)), np.ones(len(self._threshold), dtype=bool)
+        outside[self._solver.ids] = False
+        self._pulls, worst, found = np.empty((2, len(ids))), np.zeros(len(lambdas)), []
+        self._level, self._stride = levels[-1, 0], levels[0, 0] - levels[-1, 0]
+        for columns, descents in training.design.correlations(residuals.reshape(-1, residuals.shape[-1])):
+            pulls = self._pull(descents, columns)
+            self._pulls[:, columns] = unit * pulls[[0, -1]]
+            own = np.flatnonzero((pulls > levels / unit).any(axis=0) & outside[columns])
+            suspects = ids[columns][own]
+            excess = (unit * pulls[:, own] - levels) * np.maximum(training.factors[suspects], 1) / references
+            worst = np.maximum(worst, excess.max(axis=1, initial=0.0))
+            since = np.minimum(np.logical_and.accumulate(excess <= tolerance).sum(axis=0), len(lambdas) - 1)
+            found.append((suspects, -excess[since, np.arange(len(own))], since))
+        suspects, *urgency = map(np.concatenate, zip(*found, strict=True))
+        return worst, suspects[np.lexsort(urgency)]
+
     def _checked(self, path: Path, residuals: Floats, lambdas: Floats, tolerance: float) -> tuple[Path, Ints]:
-        """The solutions before the first that a column outside the working set spoils, and all such columns."""
-        training, solver = self.training, self._solver
-        if len(solver.ids) == len(training.ids):
+        """The solutions before the first that a column outside the working set spoils, and some such columns."""
+        solver = self._solver
+        if not len(residuals):
             return path, np.empty(0, dtype=int)
-        lambdas = lambdas[: len(residuals)]
-        # Many rows of pulls are kept in single precision, and so in a unit of their own size.
-        levels, unit = lambdas * training.l1_ratio, self._top or 1.0
-        pulls = self._pull(residuals, np.float32 if len(residuals) > 1 else float)
-        outside = np.ones(pulls.shape[1], dtype=bool)
-        outside[solver.ids] = False
-        suspects = np.flatnonzero(reduce(np.logical_or, map(np.greater, pulls, levels / unit)) & outside)
-        tightness = np.maximum(training.factors[suspects], 1)
-
-        def excess(step: int) -> Floats:
-            beyond = unit * pulls[step, suspects].astype(float) - levels[step]
-            return beyond * tightness / self._reference(lambdas[step])
-
-        worst = np.array([excess(step).max(initial=0.0) for step in range(len(lambdas))])
+        worst, missed = self._screened(residuals, lambdas[: len(residuals)], tolerance)
         good = int(np.append(worst > tolerance, True).argmax())
-        end = min(good, len(lambdas) - 1)
-        self._pulls = unit * pulls[[0, end]].astype(float)
-        self._level, self._stride = levels[end], levels[0] - levels[end]
-        if good < len(lambdas):
+        if good < len(worst):
             flat = [self._before, *(each.T.ravel() for each in path.coefficients[: good + 1])]
             solver.restart(*(flat[-2:-4:-1] if good else flat[-1:]))
             self._batch = max(min(4, self._batch), self._batch * 3 // 4)
         else:
-            self._batch = min(self._batch + 2, self._largest_batch)
-        limit = max(100, len(solver.ids) // 2)
-        missed = suspects[
-            np.argsort(-excess(min(good + 2, len(lambdas) - 1)) - excess(end), kind="stable")[:limit]
-        ]
-        if good < len(lambdas):
-            missed = np.union1d(missed, suspects[[excess(good).argmax()]])
-        return replace(path, violations=np.maximum(path.violations, worst)).take(slice(good)), missed
+            self._batch = min(self._batch + 3, self._largest_batch)
+        checked = replace(path, violations=np.maximum(path.violations, worst))
+        return checked.take(slice(good)), missed[: max(100, len(solver.ids) // 2)]

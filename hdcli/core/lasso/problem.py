@@ -30,6 +30,7 @@ class Problem:
     nonnegative: bool = False
     recipe: Recipe = field(default_factory=Recipe)  # filling and the variance filter
     moments: Moments | None = None  # of the source, if they are known
+    label_bytes: int = 0  # of the memory budget, that the caller holds in names and labels
 
     @property
     def rows(self) -> Ints:

@@ -12,6 +12,7 @@ import numpy as np
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.lasso import kernels
 from hdcli.core.lasso.factor import Factor
+from hdcli.core.lasso.memory import LEAST_FACTOR_BYTES, factor_bytes
 from hdcli.core.lasso.training import Training
 
 _MAX_ITERATIONS = 3000
@@ -76,7 +77,7 @@ class Solver:
         self._bounded = np.repeat(training.nonnegative & (ids >= len(training.design.fixed)), k)
         # The intercept is held tighter, as its error passes into every column that is off centre.
         self._unit = np.repeat(norm * np.where(factors > 0, np.minimum(factors, 1), 0.1), k)
-        self._is_free, self._excess = factors == 0, np.empty(len(self._all))
+        self._excess = np.empty(len(self._all))
         self._last_descent: Floats | None = None
 
     def restart(self, b: Floats, earlier: Floats | None = None) -> None:
@@ -100,9 +101,7 @@ class Solver:
         for iteration in range(_MAX_ITERATIONS):
             here = self.point.position()
             descent = self.columns.products(self._all, self.point.residuals[None].astype(self._dtype))[0]
-            worst = kernels.violations(
-                descent, here.b, self._l1, self._l2, self._bounded, self._unit, self._excess
-            )
+            worst = self._violations(descent)
             idle = 0 if worst < 0.9 * best or self._objective < lowest - self._rounding else idle + 1
             best, lowest = min(best, worst), min(lowest, self._objective)
             if worst <= tolerance or idle > _PATIENCE or iteration == _MAX_ITERATIONS - 1:
@@ -119,10 +118,16 @@ class Solver:
 
     def _sweep_unchecked(self, last_descent: Floats) -> None:
         """Where the last lambda needed a sweep, so will this one, and the gradient that would show it is saved."""
-        here = self.point
-        kernels.violations(last_descent, here.b, self._l1, self._l2, self._bounded, self._unit, self._excess)
+        self._violations(last_descent)
         target, change = self._sweeps(None, 0.0, there_and_back=False)
-        self._accept(target, here.eta + change)
+        self._accept(target, self.point.eta + change)
+
+    def _violations(self, descent: Floats) -> float:
+        b = self.point.b
+        noise = self.training.gradient_noise(b)
+        return kernels.violations(
+            descent, noise, b, self._l1, self._l2, self._bounded, self._unit, self._excess
+        )
 
     def _at(self, b: Floats, eta: Floats, drift: float = 1.0) -> Point:
         training = self.training
@@ -135,9 +140,8 @@ class Solver:
         return point.loss + kernels.penalty(point.b, self._l1, self._l2)
 
     def _accept(self, b: Floats, eta: Floats, drift: float | None = None) -> bool:
-        if self._n_outputs > 1:  # a shift common to all classes changes nothing, so it must not run away
-            by_column = b.reshape(len(self.ids), -1)
-            by_column[self._is_free] -= by_column[self._is_free].mean(axis=1, keepdims=True)
+        if self._n_outputs > 1:
+            kernels.recentre(b, self._l1, self._l2, self._bounded, self._n_outputs)
         drift = drift or self.point.drift + 1
         if drift > self.most_drift:
             eta, drift = self.columns.combine(b), 1.0
@@ -186,7 +190,7 @@ class Solver:
         price = size / 40 * (1 + size / (3 * len(self.training.weights)))
         if self._factor and size > 2 * self._factored_size + 100:
             self._factor = None  # coordinate descent gets another chance, as the price has risen
-        fits = 20 * size**2 <= max(self.training.allowance.room / 2, 2**24)
+        fits = factor_bytes(size) <= self.training.allowance.room / 4 + LEAST_FACTOR_BYTES
         if not (fits and (self._factor or iteration >= price / 3)):
             self._factor = None
             target, change = self._sweeps(descent, tolerance, there_and_back=iteration > 0)

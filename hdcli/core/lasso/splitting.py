@@ -5,18 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
+from hdcli.core.blocks import BLOCK_CELLS, ArraySource, Source, Subset, spans
 from hdcli.core.lasso.families import Family
 from hdcli.core.lasso.fitters import adapted
 from hdcli.core.lasso.folds import grouped, shuffled
+from hdcli.core.lasso.lapack import add_gram
+from hdcli.core.lasso.memory import Allowance
 from hdcli.core.lasso.outcome import Splits
 from hdcli.core.lasso.path import Tracer
 from hdcli.core.lasso.plan import Splitting
 from hdcli.core.lasso.problem import Problem
 from hdcli.core.lasso.trainer import Trainer
+from hdcli.core.preparation import Recipe, fit_preparation
 from hdcli.core.tails import student_p
 
 _STEPS = 0.9 ** np.arange(1, 45)
 _SPLIT_STREAM = 1
+_MOST_INFLATION = 1e11  # of a variance by the other columns; past it they count as collinear
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,55 +82,77 @@ def _split(number: int, trainer: Trainer, splitting: Splitting, tolerance: float
         return _Split(none, none, np.empty(0))
     path = tracer.follow(tracer.lambda_max * _STEPS, tolerance, most_selected(problem))
     models = training.models(path)
+    del tracer
     # Where the limit would let in most features, being selected would say nothing.
     few = path.sizes(training) <= -(-len(training.penalised) // 3)
     counted = models.take(np.flatnonzero(np.logical_and.accumulate(few))[-1:]).features
     if not splitting.test:
         return _Split(counted, none, None)
     tested = models.take(slice(-1, None)).features
-    p_values = _wald_p_values(problem, second, tested)
+    p_values = _wald_p_values(problem, second, tested, training.allowance)
     return _Split(counted, tested, None if p_values is None else np.minimum(1.0, len(tested) * p_values))
 
 
-def _wald_p_values(problem: Problem, rows: Ints, features: Ints) -> Floats | None:
+def _wald_p_values(problem: Problem, rows: Ints, features: Ints, allowance: Allowance) -> Floats | None:
     """Two-sided t-tests in the unpenalised fit. Counts and classes may be overdispersed, never underdispersed."""
     if not len(features):
         return np.empty(0)
     weights, y = problem.weights_on(rows)[rows], problem.y[:, rows]
-    fixed = np.column_stack([np.ones(len(rows)), _standard(problem.covariates[rows])])
+    fixed = np.column_stack(
+        [np.ones(len(rows)), _standard(ArraySource(problem.covariates[rows]), allowance).read()]
+    )
     basis, sizes, _ = np.linalg.svd(fixed, full_matrices=False)  # a rare level may be absent from this half
-    x = np.column_stack([basis[:, sizes > 1e-8 * sizes[0]], _standard(problem.source.read(rows, features))])
-    df = len(rows) - x.shape[1]
+    basis = basis[:, sizes > 1e-8 * sizes[0]] * np.sqrt(len(rows))
+    df = len(rows) - basis.shape[1] - len(features)
+    if df <= 0:
+        return None
+    allowance.require(32 * len(features) ** 2, f"Testing {len(features):,} selected features")
+    selected = _standard(Subset(problem.source, rows, features), allowance)
     y = y - y @ weights if problem.is_gaussian else y
-    fit = _unpenalised(problem.family, x, y, weights) if df > 0 else None
-    if fit is None:
+    if (fit := _unpenalised(problem.family, basis, selected, y, weights)) is None:
         return None
     b, variances, pearson = fit
     dispersion = max(pearson / df, 1e-300 if problem.is_gaussian else 1 / len(rows))
     return student_p((b / np.sqrt(variances) / np.sqrt(dispersion))[-len(features) :], df).values
 
 
-def _standard(values: Floats) -> Floats:
-    values = values - values[:1]
-    values -= values.mean(axis=0)
-    return values / np.where(values.any(axis=0), np.linalg.norm(values, axis=0), 1.0)
+def _standard(source: Source, allowance: Allowance) -> Source:
+    """Centred and scaled, and in memory if there is room."""
+    fits = 24 * source.shape[0] * source.shape[1] <= allowance.room
+    source = ArraySource(source.read()) if fits else source
+    if not source.shape[1]:
+        return source
+    source = fit_preparation(source, Recipe(center=True, scale=True), allowance.workers).apply(source)
+    return ArraySource(source.read()) if fits else source
 
 
 def _unpenalised(
-    family: Family, x: Floats, y: Floats, weights: Floats
+    family: Family, basis: Floats, features: Source, y: Floats, weights: Floats
 ) -> tuple[Floats, Floats, float] | None:
     """The coefficients, their variances at unit dispersion, and Pearson's statistic; None if there is no one fit."""
-    start = (y + 0.5) / 2 if family.has_classes else y if family.name == "gaussian" else y + 0.1
-    eta = family.link(start)
+    is_gaussian, first = family.name == "gaussian", basis.shape[1]
+    eta = family.link((y + 0.5) / 2 if family.has_classes else y if is_gaussian else y + 0.1)
+    width = first + features.shape[1]
+    pieces = spans(len(basis), max(256, BLOCK_CELLS // 2 // width))
     for _ in range(25):
         mean = family.mean(eta)
-        variance = np.maximum(family.curvature(mean, np.ones(len(x))).diagonal[0], 1e-30)
-        weighted = x * np.sqrt(weights * variance)[:, None]
-        values, vectors = np.linalg.eigh(weighted.T @ weighted)
-        if not values[0] > 1e-12 * values[-1]:
+        variance = np.maximum(family.curvature(mean, np.ones(len(basis))).diagonal[0], 1e-30)
+        root, working = np.sqrt(weights * variance), eta[0] + (y - mean)[0] / variance
+        gram = np.zeros((width + 1, width + 1))
+        for rows in pieces:
+            add_gram(
+                gram, np.column_stack([basis[rows], features.read(rows), working[rows]]) * root[rows, None]
+            )
+        try:
+            inverse = np.linalg.inv(np.linalg.cholesky(gram[:-1, :-1]))
+        except np.linalg.LinAlgError:
             return None
-        b = vectors @ ((weights * (variance * eta[0] + (y - mean)[0])) @ x @ vectors / values)
-        before, eta = eta, (x @ b)[None]
-        if family.name == "gaussian" or np.abs(eta - before).max() < 1e-7:
-            return b, vectors**2 @ (1 / values), float((y - family.mean(eta))[0] ** 2 @ (weights / variance))
+        variances = np.einsum("ij,ij->j", inverse, inverse)
+        if not variances.max() * gram.diagonal()[:-1].max() < _MOST_INFLATION:
+            return None
+        b = inverse @ gram[-1, :-1] @ inverse
+        before = eta
+        eta = (basis @ b[:first] + np.concatenate([features.read(rows) @ b[first:] for rows in pieces]))[None]
+        if is_gaussian or np.abs(eta - before).max() < 1e-7:
+            return b, variances, float((y - family.mean(eta))[0] ** 2 @ (weights / variance))
     return None

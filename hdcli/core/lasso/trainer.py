@@ -14,6 +14,7 @@ from hdcli.core.lasso.memory import available_bytes, shared_out, vector_bytes
 from hdcli.core.lasso.problem import Problem
 from hdcli.core.lasso.training import Training
 from hdcli.core.workers import Workers
+from hdcli.limits import release_freed_memory
 
 # Below this size single precision saves no time.
 SMALL_CELLS = 500_000
@@ -34,6 +35,7 @@ class Trainer:
         parts: list[Ints] | None = None,
         extra: tuple[float, str] = (0, "The fit"),
     ) -> None:
+        release_freed_memory()
         self.problem, self._n_rows = problem, len(problem.rows)
         (n, p), available = problem.source.shape, available_bytes(problem, workers)
         width = min(p, problem.recipe.top_variable or p) + problem.covariates.shape[1] + 2
@@ -60,11 +62,13 @@ class Trainer:
             available -= self.design.cache.nbytes if isinstance(self.design.cache, np.ndarray) else 0
         each = min(each + extra[0], available)
         self.workers, self._allowance = shared_out(available, each, extra[1], workers)
+        release_freed_memory()
 
     def portable(self) -> "Trainer":
         """For a cluster, whose workers see no scratch file unless they were given its folder."""
         trainer = copy(self)
-        trainer.workers = self._allowance.workers
+        trainer.workers = alone = replace(self._allowance.workers, threads=1)
+        trainer._allowance = replace(self._allowance, workers=alone)
         if self.workers.cluster and not self.workers.scratch and isinstance(self.design.cache, ColumnFile):
             trainer.release()
         return trainer
@@ -73,6 +77,7 @@ class Trainer:
         """Give up the rounded copy of the design."""
         if self.design.is_rounded:
             self.design = replace(self.design, cache=None)
+        release_freed_memory()
 
     def training(self, rows: Ints, exact: bool = False) -> Training:
         """Unless it is to be exact, the design may be rounded."""

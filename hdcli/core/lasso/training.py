@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from hdcli.core.lasso.design import Design
 from hdcli.core.lasso.families import Family
 from hdcli.core.lasso.memory import Allowance
 from hdcli.core.lasso.problem import Models
+
+_ROUNDING = 2e-15
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -84,6 +87,15 @@ class Training:
         mean = (self.y @ self.weights)[:, None]
         curvature = self.family.curvature(mean, np.ones(1))
         return float(np.mean([curvature.within(output) for output in range(len(mean))]))
+
+    @cached_property
+    def _target_size(self) -> float:
+        return float(np.sqrt((self.y**2).sum(axis=0) @ self.weights))
+
+    def gradient_noise(self, b: Floats) -> float:
+        """What double precision leaves in the gradient: the residuals' own rounding, and that of eta."""
+        curvature = self._target_size if self.family.name == "poisson" else 1.0
+        return _ROUNDING * (self._target_size + curvature * float(np.abs(b).sum()))
 
     def exact(self) -> "Training":
         if not self.design.is_rounded:
