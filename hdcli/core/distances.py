@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement, product
 
 import numpy as np
 
-from hdcli.core.arrays import Bools, Floats
+from hdcli.core.arrays import Bools, Floats, Ints
 from hdcli.core.blocks import ALL, ArraySource, Index, Source, View, long_side_blocks, spans
 from hdcli.core.workers import Workers
 
@@ -47,9 +47,9 @@ def robust_center(source: Source) -> Floats:
     return np.clip(first, np.minimum(second, third), np.maximum(second, third))
 
 
-def upper_tiles(n: int) -> list[Tile]:
+def upper_tiles(n: int, most_rows: int = TILE_ROWS) -> list[Tile]:
     """Tiles that cover the upper triangle of an n x n matrix."""
-    n_panels = -(-n // TILE_ROWS)
+    n_panels = -(-n // most_rows)
     return list(combinations_with_replacement(spans(n, -(-n // n_panels)), 2))
 
 
@@ -60,6 +60,10 @@ class ComputedDistances:
     @property
     def n_rows(self) -> int:
         return self.points.shape[0]
+
+    @property
+    def tiles(self) -> list[Tile]:
+        return upper_tiles(self.n_rows)
 
     def squares(self, tile: Tile) -> Floats:
         first, *others = feature_spans(self.points)
@@ -74,6 +78,7 @@ class KnownDistances:
     """All squared distances of a small sample."""
 
     matrix: Floats
+    order: Ints | None = None  # in which `squares` takes the rows
 
     @staticmethod
     def of(points: Source, workers: Workers) -> "KnownDistances":
@@ -91,8 +96,16 @@ class KnownDistances:
     def n_rows(self) -> int:
         return len(self.matrix)
 
+    @property
+    def tiles(self) -> list[Tile]:
+        """Small ones, so that even this little work is shared out."""
+        return upper_tiles(self.n_rows, TILE_ROWS // 4)
+
     def squares(self, tile: Tile) -> Floats:
-        return self.matrix[tile].copy()
+        rows, columns = (
+            np.arange(self.n_rows)[each] if self.order is None else self.order[each] for each in tile
+        )
+        return self.matrix[rows].take(columns, axis=1)
 
     def between_pairs(self) -> Floats:
         """The upper triangle, row after row."""
@@ -134,11 +147,18 @@ def _by_subtraction(a: Floats, b: Floats) -> Floats:
 
 def _expansion(a: Floats, b: Floats) -> tuple[Floats, Floats, Floats]:
     """Squared distances, and the squared norms of both sets of rows."""
-    squares = a @ b.T
     if a is b:
+        squares = a @ a.T
         a_norms = b_norms = squares.diagonal().copy()
     else:
         a_norms, b_norms = np.vecdot(a, a), np.vecdot(b, b)
+        if 2 * a.shape[1] < min(
+            len(a), len(b)
+        ):  # two more features cost less than three passes over the result
+            left = np.column_stack([a, a_norms / -2, np.ones_like(a_norms)])
+            left *= -2
+            return left @ np.column_stack([b, np.ones_like(b_norms), b_norms / -2]).T, a_norms, b_norms
+        squares = a @ b.T
     squares *= -2
     squares += a_norms[:, None]
     squares += b_norms

@@ -70,6 +70,24 @@ def test_statistic_and_witness_equal_the_dense_ones(kernel, n, m, p, tolerance):
     assert result.table("witness")["witness"] == pytest.approx(witness, abs=50 * tolerance)
 
 
+@pytest.mark.parametrize("n", [25, 400, 1200])
+@pytest.mark.parametrize("size", [1e9, 1e12, 1e30])
+def test_one_wild_row_leaves_the_energy_distance_as_it_is(n, size):
+    x, y = shifted(n, n, 4, 1.0)
+    near, far = x.copy(), x.copy()
+    near[3] *= 1e7
+    far[3] *= size
+    found = run(far, y, kernel="energy", permutations=199).scalars
+    assert found["mmd2"] == pytest.approx(dense.mmd2(near, y, 1, "energy"), abs=1e-5)
+    assert found["p_value"] == 1 / 200
+
+
+def test_several_wild_rows_get_a_notice_under_the_energy_kernel():
+    x, y = shifted(30, 30, 4, 1.0)
+    x[0, 0] = y[0, 0] = 1e12
+    assert any("2 rows" in notice and "far out" in notice for notice in run(x, y, kernel="energy").notices)
+
+
 def test_every_bandwidth_has_its_statistic():
     x, y = shifted(400, 300, 5)
     result = run(x, y, permutations=19)

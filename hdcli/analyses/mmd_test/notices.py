@@ -71,6 +71,12 @@ def _of_pair(
         if critical > 2:
             floor = f"it needs mmd2 >= {critical:.3g}, and mmd2 is at most 2. The permutation test needs less"
             yield "small", f"{title} are too small to reach alpha by Hoeffding's bound: {floor}"
+    if outcome.n_far > 1:
+        yield (
+            "far",
+            f"{outcome.n_far:,} rows of {title} lie so far out that they decide the energy distance alone; "
+            "the other kernels are bounded, and see the remaining rows",
+        )
     ratio = outcome.bandwidth / outcome.median_distance
     if ratio < 0.1 or ratio > 1000:
         yield (

@@ -4,12 +4,15 @@ The kernel is summed once over each pair of bins, and a relabelling then costs n
 equally large bins are a subgroup of the permutations of the rows, so the test keeps its exact level.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints, random_stream
+from hdcli.core.blocks import spans
 
 _MOST_BINS = 512
 _USUAL_BINS = 256
@@ -41,6 +44,20 @@ class Bins:
     def covering(self, positions: slice) -> slice:
         """The bins that hold these positions."""
         return slice(int(self.of_position[positions.start]), int(self.of_position[positions.stop - 1]) + 1)
+
+    def runs(self, positions: slice, most_rows: int) -> Iterator[tuple[slice, int]]:
+        """These positions, counted from the first, as stretches of equal parts of one bin each; and a part's size."""
+        sizes = np.diff(self.starts(positions), append=positions.stop - positions.start)
+        start = 0
+        for size, alike in groupby(sizes.tolist()):
+            for whole in spans(size * len(list(alike)), size * max(1, most_rows // size)):
+                for part in spans(whole.stop - whole.start, most_rows):  # several only of one long bin
+                    length = part.stop - part.start
+                    yield slice(start, start := start + length), min(size, length)
+
+    def starts(self, positions: slice) -> Ints:
+        """Where each bin of `covering` starts, counted from the first of these positions."""
+        return np.flatnonzero(np.diff(self.of_position[positions], prepend=-1))
 
     def membership(self, positions: slice, dtype: "np.typing.DTypeLike") -> Floats:
         """The 0/1 matrix whose product with rows at these positions sums them over each bin of `covering`."""

@@ -1,11 +1,18 @@
 """The kernels, as functions of distance and as mixtures of cosines."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
 from hdcli.core.arrays import Floats
+
+# With AVX-512 NumPy's exp2 is twice as fast as its exp. Elsewhere, or where it underflows, it is much slower.
+_UNDERFLOW = 85
+_EXP2_LOOPS = opt_func_info("^exp2$", "float32").get("exp2", {}).values()
+_HAS_FAST_EXP2 = any(not loop["current"].startswith("baseline") for loop in _EXP2_LOOPS)
 
 
 @dataclass(frozen=True)
@@ -28,15 +35,16 @@ class Kernel:
         """What `values` takes, made in place from squared distances, once for all bandwidths."""
         return np.sqrt(squares, out=squares) if self.name in ("laplace", "energy") else squares
 
-    def values(self, argument: Floats, bandwidth: float, out: Floats) -> Floats:
+    def values(self, argument: Floats, bandwidth: float, out: Floats, largest: float = math.inf) -> Floats:
+        """Knowing the `largest` argument saves time."""
         if self.name == "energy":
             return np.negative(argument, out=out)
         if self.name != "inverse-power":
             rate = 1 / bandwidth if self.name == "laplace" else 0.5 / bandwidth**2
-            return np.exp(np.multiply(argument, -rate, out=out), out=out)
+            return _decay(argument, rate, out, largest)
         np.add(np.multiply(argument, bandwidth**-2, out=out), 1, out=out)
         # Twice as fast as np.power.
-        return np.exp(np.multiply(np.log(out, out=out), -self.power, out=out), out=out)
+        return _decay(np.log(out, out=out), self.power, out, math.log1p(largest * bandwidth**-2))
 
     def spectrum(self, count: int, rng: "np.random.Generator") -> tuple[Floats, Floats]:
         """Radii r and weights w with K(a, b) = E sum_k w_k cos(r_k g_k'(a - b)/h), for standard normal g_k.
@@ -54,3 +62,10 @@ class Kernel:
         # Evenly spaced quantiles keep the weights bounded.
         radii = np.tan(np.pi / 2 * (np.arange(count) + 0.5) / count)
         return radii, weights * np.sqrt(np.pi / 2) * (1 + radii**-2)
+
+
+def _decay(values: Floats, rate: float, out: Floats, largest: float) -> Floats:
+    """exp(-rate values)."""
+    if _HAS_FAST_EXP2 and rate * largest < _UNDERFLOW:
+        return np.exp2(np.multiply(values, -rate / math.log(2), out=out), out=out)
+    return np.exp(np.multiply(values, -rate, out=out), out=out)

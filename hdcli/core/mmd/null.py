@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
+from hdcli.core.blocks import spans
 from hdcli.core.mmd.bins import Bins
 from hdcli.core.permutations import Relabellings
 from hdcli.core.workers import Workers
 
 _TIE = 1e-9  # in standard deviations
+_BAND = 96
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,7 +52,7 @@ class Statistic:
         """(bandwidth, labelling) for rows of bin labels, at the first `count` bandwidths."""
         n, m = self.n_small, self.n_large
         inside = (labels == self.small_label).astype(float)
-        within_small = np.array([np.vecdot(inside @ each, inside) for each in self.sums[:count]])
+        within_small = np.array([_quadratic_forms(each, inside) for each in self.sums[:count]])
         across = self.row_sums[:count] @ inside.T - within_small
         within_large = self.row_sums[:count].sum(axis=1, keepdims=True) - within_small - 2 * across
         mean_across = across / (n * m)
@@ -69,6 +71,17 @@ class Statistic:
         strata = self.bins.strata
         means = (np.bincount(strata, weights=weights[0]) / np.bincount(strata))[strata]
         return 2 * (self.sums[:count] @ means) @ weights.T
+
+
+def _quadratic_forms(symmetric: Floats, vectors: Floats) -> Floats:
+    """x'Sx for each row x, from the blocks on and above the diagonal."""
+    forms = np.zeros(len(vectors))
+    for band in spans(len(symmetric), _BAND):
+        own, above = vectors[:, band], slice(band.start)
+        forms += np.vecdot(own @ symmetric[band, band], own)
+        if band.start:
+            forms += 2 * np.vecdot(vectors[:, above] @ symmetric[above, band], own)
+    return forms
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -47,7 +47,7 @@ def survey(source: Source, seed: int, workers: Workers) -> Pilot:
     squares = distances.between_pairs()
     if seen is not source and not squares.any():
         # Nearly all rows are the centre, so nearly all positive distances are distances from it.
-        squares = np.concatenate(list(workers.map(_squares_from, row_blocks(source), source, center)))
+        squares = squares_from(center, source, workers)
     squares.sort()
     positive = squares[np.searchsorted(squares, 0, side="right") :]
     return Pilot(
@@ -59,8 +59,10 @@ def survey(source: Source, seed: int, workers: Workers) -> Pilot:
     )
 
 
-def _squares_from(rows: slice, source: Source, center: Floats) -> Floats:
-    return ((source.read(rows) - center) ** 2).sum(axis=1)
+def squares_from(center: Floats, source: Source, workers: Workers) -> Floats:
+    """Each row's squared distance to it."""
+    parts = workers.map(lambda rows: ((source.read(rows) - center) ** 2).sum(axis=1), row_blocks(source))
+    return np.concatenate(list(parts))
 
 
 def _root_quantile(ordered_squares: Floats, share: float) -> float:

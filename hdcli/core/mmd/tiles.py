@@ -9,7 +9,7 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import spans
-from hdcli.core.distances import Distances, Tile, upper_tiles
+from hdcli.core.distances import Distances, Tile
 from hdcli.core.mmd.bins import Bins
 from hdcli.core.mmd.kernels import Kernel
 from hdcli.core.workers import R, Workers
@@ -50,21 +50,24 @@ class TiledKernel:
             result[columns] += for_columns
         return result
 
-    def strips(self, tile: Tile) -> Iterator[tuple[slice, int, Floats]]:
-        """Rows of the tile, a first column, and the kernel's argument there. Each pair of rows comes once."""
+    def strips(self, tile: Tile) -> Iterator[tuple[slice, int, int, Floats]]:
+        """Rows of the tile, how many of them share each bin, a first column, and the kernel's argument there.
+
+        Each pair of rows comes once.
+        """
         squares = self.distances.squares(tile)
-        for strip in spans(len(squares), _STRIP_BYTES // squares[0].nbytes):
+        for strip, size in self.bins.runs(tile[0], _STRIP_BYTES // squares[0].nbytes):
             if tile[0] == tile[1]:
                 argument = self.kernel.argument(squares[strip, strip.start :].copy())
                 np.copyto(argument, self.kernel.vanishes_at, where=np.tri(*argument.shape, dtype=np.bool_))
-                yield strip, strip.start, argument
+                yield strip, size, strip.start, argument
             else:
-                yield strip, 0, self.kernel.argument(squares[strip])
+                yield strip, size, 0, self.kernel.argument(squares[strip])
 
     def _each_tile(
         self, workers: Workers, label: str, function: Callable[..., R], *shared: Any
     ) -> Iterator[tuple[Tile, R]]:
-        tiles = upper_tiles(self.distances.n_rows)
+        tiles = self.distances.tiles
         tasks = [
             tiles[span] for span in spans(len(tiles), min(len(tiles) // _FEWEST_TASKS, _MOST_TILES_IN_TASK))
         ]
@@ -78,24 +81,24 @@ def _task(tiles: list[Tile], function: Callable[..., R], *shared: Any) -> list[R
 
 @np.errstate(over="ignore")  # a kernel far beyond its bandwidth is 0
 def _tile_bin_sums(tile: Tile, tiled: TiledKernel, bandwidths: Floats) -> Floats:
-    rows, columns = tile
-    bins = tiled.bins
-    row_bins = bins.covering(rows)
-    sums = np.zeros((len(bandwidths), row_bins.stop - row_bins.start, columns.stop - columns.start))
-    for strip, first, argument in tiled.strips(tile):
-        positions = slice(rows.start + strip.start, rows.start + strip.stop)
-        members = bins.membership(positions, argument.dtype)
-        values = np.empty_like(argument)
-        parts = np.empty((len(bandwidths), len(members), argument.shape[1]), dtype=argument.dtype)
+    columns = tile[1]
+    row_bins, column_bins = (
+        tiled.bins.of_position[each] - tiled.bins.of_position[each.start] for each in tile
+    )
+    sums = np.zeros((len(bandwidths), row_bins[-1] + 1, column_bins[-1] + 1))
+    for strip, size, first, argument in tiled.strips(tile):
+        values, ones, largest = np.empty_like(argument), np.ones(size, argument.dtype), float(argument.max())
+        parts = np.empty((len(bandwidths), len(argument) // size, argument.shape[1]), argument.dtype)
         for bandwidth, part in zip(bandwidths.tolist(), parts, strict=True):
-            if len(members) == len(argument):  # a bin for each row
-                tiled.kernel.values(argument, bandwidth, part)
-            else:
-                np.matmul(members, tiled.kernel.values(argument, bandwidth, values), out=part)
-        top = bins.covering(positions).start - row_bins.start
-        sums[:, top : top + len(members), first:] += parts
-    starts = np.flatnonzero(np.diff(bins.of_position[columns], prepend=-1))
-    return sums if len(starts) == sums.shape[2] else np.add.reduceat(sums, starts, axis=2)
+            tiled.kernel.values(argument, bandwidth, part if size == 1 else values, largest)
+            if size > 1:
+                np.matmul(ones, values.reshape(len(part), size, -1), out=part)
+        starts = tiled.bins.starts(slice(columns.start + first, columns.stop))
+        if len(starts) < argument.shape[1]:
+            parts = np.add.reduceat(parts.astype(float, copy=False), starts, axis=2)
+        top = row_bins[strip.start]
+        sums[:, top : top + parts.shape[1], column_bins[first] :] += parts
+    return sums
 
 
 @np.errstate(over="ignore")
@@ -104,7 +107,7 @@ def _tile_products(
 ) -> tuple[Floats, Floats]:
     row_weights, column_weights = weights[tile[0]], weights[tile[1]]
     for_rows, for_columns = np.zeros(row_weights.shape), np.zeros(column_weights.shape)
-    for strip, first, argument in tiled.strips(tile):
+    for strip, _, first, argument in tiled.strips(tile):
         values = tiled.kernel.values(argument, bandwidth, argument)
         for_rows[strip] = values @ column_weights[first:].astype(values.dtype)
         for_columns[first:] += values.T @ row_weights[strip].astype(values.dtype)

@@ -7,18 +7,20 @@ import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.blocks import BLOCK_CELLS, Source, Subset, spans
-from hdcli.core.distances import Centred, ComputedDistances, KnownDistances
+from hdcli.core.distances import Centred, ComputedDistances
 from hdcli.core.mmd.bins import Bins, make_bins
+from hdcli.core.mmd.far_rows import drawn_in
 from hdcli.core.mmd.fourier import FourierKernel
 from hdcli.core.mmd.kernels import Kernel
 from hdcli.core.mmd.null import Null, Statistic, hoeffding_p_value, permutation_null
-from hdcli.core.mmd.pilot import N_BANDWIDTHS, Pilot, survey
+from hdcli.core.mmd.pilot import N_BANDWIDTHS, Pilot, squares_from, survey
 from hdcli.core.mmd.tiles import TiledKernel
 from hdcli.core.permutations import relabellings
 from hdcli.core.workers import Workers
 
 _DOUBLE_ROUNDING = 1e-13
 _SINGLE_ROUNDING = 1e-6
+_FAR = 1000  # median distances from the centre
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,7 @@ class Outcome:
     exact: bool = False  # whether every relabelling of the rows was listed
     smallest_p_value: float = 0.0
     n_bins: int | None = None  # None if rows were relabelled one by one
+    n_far: int = 0  # rows far enough out to rule an unbounded kernel
 
     @property
     def strongest_bandwidth(self) -> float:
@@ -63,6 +66,17 @@ def two_sample_test(samples: Samples, method: Method, workers: Workers) -> Outco
     pilot = survey(samples.source, method.seed, workers)
     if not samples.variance or np.isnan(pilot.median):
         return _without_distances(method)
+    n_far = 0
+    far = _FAR * pilot.median
+    if (
+        not method.kernel.has_bandwidth
+        and not method.frequencies
+        and len(samples.labels) * samples.variance > far**2
+    ):
+        radii = np.sqrt(squares_from(pilot.center, samples.source, workers))
+        n_far = int(np.count_nonzero(radii > far))
+        samples = replace(samples, source=drawn_in(samples.source, pilot.center, radii))
+        pilot = survey(samples.source, method.seed, workers)
     bandwidths = _bandwidths(method, pilot)
     n_tested = min(len(bandwidths), N_BANDWIDTHS)
     strata = np.zeros_like(samples.labels) if samples.strata is None else samples.strata
@@ -79,6 +93,7 @@ def two_sample_test(samples: Samples, method: Method, workers: Workers) -> Outco
         median_distance=pilot.median,
         bandwidths=shown[:n_tested],
         mmd2s=observed[:n_tested],
+        n_far=n_far,
     )
     if method.permutations is None:
         return estimate
@@ -129,8 +144,7 @@ def _kernel_matrix(
             points, bins, method.kernel, pilot.median, count, method.seed
         ), _DOUBLE_ROUNDING
     if pilot.distances:
-        known = KnownDistances(pilot.distances.matrix.take(bins.order, axis=0).take(bins.order, axis=1))
-        return TiledKernel(known, method.kernel, bins), _DOUBLE_ROUNDING
+        return TiledKernel(replace(pilot.distances, order=bins.order), method.kernel, bins), _DOUBLE_ROUNDING
     dtype = pilot.precision(bandwidths, samples.variance)
     distances = ComputedDistances(Centred(ordered, pilot.center, dtype).held(workers))
     # The errors of different pairs of bins are independent, so they average out.
