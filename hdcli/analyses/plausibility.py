@@ -16,6 +16,7 @@ from hdcli.tables.names import repeated
 # Checks that need no exact answer look at this many rows and columns.
 _GLANCE = 1000
 _DOMINANT_SHARE = 0.9
+_FEWEST_COUNTED = 30
 
 
 def matrix_notices(
@@ -103,8 +104,10 @@ def _glance(source: Source) -> Floats:
 
 
 def _looks_like_counts(block: Floats) -> bool:
-    """Whole, non-negative and with a long right tail."""
+    """Whole, non-negative, with a long right tail, and too many features to be separate quantities."""
     values = block[~np.isnan(block)]
-    if not values.size or values.min() < 0 or values.max() < 100 or (values != np.rint(values)).any():
+    if block.shape[1] < _FEWEST_COUNTED or not values.size:
+        return False
+    if values.min() < 0 or values.max() < 100 or (values != np.rint(values)).any():
         return False
     return bool(values.max() > 20 * np.median(values))

@@ -14,7 +14,7 @@ from hdcli.core.preparation import Recipe, fit_preparation
 from hdcli.core.workers import Workers
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables.read_matrix import read_matrix
-from tests.support import write_matrix
+from tests.support import SAMPLE_DATA, write_matrix
 
 VALUES = np.random.default_rng(0).uniform(1, 100, size=(7, 5))
 
@@ -197,3 +197,19 @@ def test_a_where_that_keeps_nothing_shows_what_the_column_holds(hd):
 def test_a_covariance_matrix_needs_no_orientation(hd):
     hd("cov", write_matrix("x.csv", VALUES), "-o", "cov.csv")
     assert hd("pca", "cov.csv", "--json").record["input"]["n_samples"] == 5
+
+
+def test_counts_are_noticed_but_not_a_few_whole_quantities(hd):
+    counts = [SAMPLE_DATA / "counts.tsv", "--transpose", "--annotation", "drop"]
+    assert "raw counts" in hd("inspect", *counts).said
+    assert "raw counts" not in hd("inspect", *counts, "--transform", "logcpm").said
+    assert "raw counts" not in hd("inspect", SAMPLE_DATA / "hitters.csv", "--exclude", "Salary").said
+
+
+@pytest.mark.parametrize("shape", [(20, 60_000), (60_000, 20)])
+@pytest.mark.parametrize(("share", "noticed"), [(0.93, True), (0.8, False)])
+def test_a_dominant_last_row_is_found_across_blocks(hd, shape, share, noticed):
+    values = np.random.default_rng(0).normal(size=shape)
+    values[-1] *= np.sqrt(shape[0] * share / (1 - share))
+    np.save("x.npy", values)
+    assert (f"row {shape[0]} holds" in hd("inspect", "x.npy", "--json").said) == noticed
