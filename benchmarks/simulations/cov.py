@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from hdcli.core.covariance.linear import toward_identity
-from hdcli.core.covariance.nonlinear import nonlinear_shrinkage
-from hdcli.core.covariance.scales import column_scales
+from hdcli.analyses.cov import cov
 from hdcli.core.workers import Workers, blas_threads
+from hdcli.options.cov import CovOptions
+from hdcli.options.reading import MatrixOptions
 
-SHAPES = [(10, 8), (40, 5), (200, 20), (120, 60), (81, 80), (40, 100)]
+SHAPES = [(5, 4), (10, 8), (10, 60), (40, 5), (200, 20), (120, 60), (81, 80), (40, 100)]
 RUNS = 100
+WORKERS = Workers()
 
 
 def rotated(spectrum, rng):
@@ -36,9 +37,9 @@ def covariances(p, rng):
     }
 
 
-def default_estimate(x):
-    scale = column_scales(x, Workers())
-    return nonlinear_shrinkage(x / scale, scale, Workers(), safeguard=True).shrunk.dense()
+def estimate(x, **options):
+    result = cov(x, CovOptions(**options), MatrixOptions(), WORKERS)
+    return result.main_table.parts[1].source.read()
 
 
 def relative_losses(truth, tail, n, rng, runs=RUNS):
@@ -48,25 +49,29 @@ def relative_losses(truth, tail, n, rng, runs=RUNS):
         x = rng.normal(size=(n, len(truth))) @ root.T
         if tail:
             x *= np.sqrt((tail - 2) / rng.chisquare(tail, (n, 1)))
-        x -= x.mean(axis=0)
-        for row, estimate in enumerate((default_estimate(x), toward_identity(x, oas=False).matrix)):
-            ratio = np.linalg.solve(estimate, truth)
+        for row, matrix in enumerate((estimate(x), estimate(x, method="ledoit-wolf"))):
+            ratio = np.linalg.solve(matrix, truth)
             stein = np.trace(ratio) - np.linalg.slogdet(ratio)[1] - len(truth)
-            totals[row] += ((estimate - truth) ** 2).sum(), stein
+            totals[row] += ((matrix - truth) ** 2).sum(), stein
     return totals[0] / totals[1]
 
 
 def lowest_eigenvalue(n, p, rng, runs):
     draws = (rng.normal(size=(n, p)) for _ in range(runs))
-    return min(np.linalg.eigvalsh(default_estimate(x - x.mean(axis=0)))[0] for x in draws)
+    return min(np.linalg.eigvalsh(estimate(x))[0] for x in draws)
+
+
+def losses(n, p):
+    rng = np.random.default_rng([n, p])
+    runs = RUNS * (5 if p < 10 else 1)
+    return {name: relative_losses(*truth, n, rng, runs) for name, truth in covariances(p, rng).items()}
 
 
 def main():
-    rng = np.random.default_rng(0)
     cells = {}
-    for n, p in SHAPES:
-        for name, (truth, tail) in covariances(p, rng).items():
-            cells.setdefault(name, []).append("{:.2f} / {:.2f}".format(*relative_losses(truth, tail, n, rng)))
+    for shape in SHAPES:
+        for name, ratios in losses(*shape).items():
+            cells.setdefault(name, []).append("{:.2f} / {:.2f}".format(*ratios))
     print(
         "| True covariance |",
         " | ".join(f"{n} x {p}" for n, p in SHAPES),
@@ -87,7 +92,7 @@ def main():
         (81, 90),
         (20, 100),
     ]:
-        print(f"| {n} x {p} | {lowest_eigenvalue(n, p, rng, 300):.2f} |")
+        print(f"| {n} x {p} | {lowest_eigenvalue(n, p, np.random.default_rng([n, p]), 300):.2f} |")
 
 
 if __name__ == "__main__":

@@ -14,15 +14,17 @@ from hdcli.analyses.result import Result
 from hdcli.core.arrays import Bools, Floats, Texts
 from hdcli.core.covariance import linear
 from hdcli.core.covariance.analytical import FEWEST_DEGREES
+from hdcli.core.covariance.columns import Columns
 from hdcli.core.covariance.nonlinear import nonlinear_shrinkage
 from hdcli.core.covariance.scales import column_scales
 from hdcli.core.covariance.spectral import Spectral
-from hdcli.core.preparation import fit_preparation
+from hdcli.core.preparation import Preparation, fit_preparation
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed
 from hdcli.options.cov import CovOptions
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables.formats import Data
+from hdcli.tables.matrix import Matrix
 from hdcli.tables.table import Table
 
 # Beside the largest column, a smaller one than this would underflow in fourth powers.
@@ -42,15 +44,21 @@ class _Estimate:
 
 def cov(data: Data, options: CovOptions, reading: MatrixOptions, workers: Workers) -> Result:
     dataset = load(data, reading, workers, gaps=Gaps(fill=True))
-    x, features, fitted = _centred(dataset, options, workers)
-    sizes = np.sqrt(np.einsum("ij,ij->j", x, x) / len(x))
-    estimate = _estimated(x, sizes, options, workers)
+    matrix, recipe = dataset.matrix, dataset.recipe(center=True, scale=True, ddof=0)
+    preparation = fit_preparation(matrix.source, recipe, workers, dataset.moments)
+    features = matrix.features[preparation.kept]
+    fitted = _fitted_features(matrix, features, preparation.constant, options)
+    _check_sizes(matrix.shape[0], fitted, options, workers)
+    sizes = np.where(preparation.constant, 0.0, preparation.scale)[fitted]
+    estimate = _estimated(_columns(matrix, preparation, fitted, workers), sizes, options)
     sample, shrunk = estimate.sample, estimate.shrunk
     if options.correlation:
         sample, shrunk = sample.correlation(), shrunk.correlation()
 
+    header = "feature (row)" if "feature" in features else "feature"
+
     def square(matrix: Floats) -> Table:
-        return Table.of({"feature": features}).with_block(features, _embedded(matrix, fitted))
+        return Table.of({header: features}).with_block(features, _embedded(matrix, fitted))
 
     def eigenvalues() -> Table:
         zeros = (0, int(np.count_nonzero(~fitted)))
@@ -74,7 +82,7 @@ def cov(data: Data, options: CovOptions, reading: MatrixOptions, workers: Worker
             "target": (options.target or "identity") if options.method == "ledoit-wolf" else None,
             "matrix": next(iter(tables)),
             "spectrum_of": "correlation" if options.correlation else "covariance",
-            "divisor": "n-1" if options.method == "nonlinear" else options.divisor or "n",
+            "divisor": options.divisor or ("n-1" if estimate.intensity is None else "n"),
             "n_features": len(features),
             "n_constant": int(np.count_nonzero(~fitted)),
             "sample_rank": len(sample.values),
@@ -86,11 +94,7 @@ def cov(data: Data, options: CovOptions, reading: MatrixOptions, workers: Worker
     )
 
 
-def _centred(dataset: Dataset, options: CovOptions, workers: Workers) -> tuple[Floats, Texts, Bools]:
-    """The columns that enter the fit, as a fresh array; the names of all; and which of them those are."""
-    matrix = dataset.matrix
-    preparation = fit_preparation(matrix.source, dataset.recipe(center=True), workers, dataset.moments)
-    features, constant = matrix.features[preparation.kept], preparation.constant
+def _fitted_features(matrix: Matrix, features: Texts, constant: Bools, options: CovOptions) -> Bools:
     n, p, n_varying = matrix.shape[0], len(features), int(np.count_nonzero(~constant))
     if n < 2 or n_varying < 2:
         raise InputError(
@@ -103,34 +107,54 @@ def _centred(dataset: Dataset, options: CovOptions, workers: Workers) -> tuple[F
         raise InputError(
             f"{matrix.name}: constant features have no correlation or precision; --exclude {listed(features[constant])}"
         )
-    squares = 1 + (options.correlation or options.precision or not fitted.all() or options.target is not None)
+    return fitted
+
+
+def _check_sizes(n: int, fitted: Bools, options: CovOptions, workers: Workers) -> None:
+    p, short = len(fitted), min(n, len(fitted))
+    names = [*["precision"] * options.precision, *["correlation"] * options.correlation, "covariance"]
+    written = workers.announce({**dict.fromkeys(names, (p, p + 1)), "eigenvalues": (p, 3)})
+    squares = 1 + (len(names) > 1 or not fitted.all() or options.target is not None or bool(options.scale))
+    squares = max(squares, len(written) + 1 if len(written) > 1 else 0)
     workers.require(
-        8 * (squares * p * p + 3 * n * p + 3 * min(n, p) ** 2),
+        8 * (squares * p * p + 2 * short * p + 4 * short**2 + 2 * n),
         f"The covariance of {p:,} features (--top-variable keeps fewer)",
     )
-    x = preparation.apply(matrix.source).read()
-    return (x if fitted.all() else x[:, fitted]), features, fitted
 
 
-def _estimated(x: Floats, sizes: Floats, options: CovOptions, workers: Workers) -> _Estimate:
-    """Divides x in place. Without scaling the divisor is a power of two, which changes no digit."""
+def _columns(matrix: Matrix, preparation: Preparation, fitted: Bools, workers: Workers) -> Columns:
+    centring = Preparation(
+        kept=preparation.kept[fitted],
+        fill=None if preparation.fill is None else preparation.fill[fitted],
+        center=preparation.center[fitted],
+        scale=np.ones(np.count_nonzero(fitted)),
+        constant=preparation.constant[fitted],
+    )
+    return Columns(matrix.source, centring, workers)
+
+
+def _estimated(x: Columns, sizes: Floats, options: CovOptions) -> _Estimate:
+    """Without scaling the columns are divided by a power of two, which changes no digit."""
     n, p = x.shape
     scale = np.full(p, math.ldexp(1.0, math.frexp(sizes.max())[1]))
     if (sizes[sizes > 0] < max(_SMALLEST_SCALE * scale[0], 1e-140)).any():
         raise InputError("some features vary by less than 1e-140, or 1e-60 of the largest; rescale them")
     if options.scaled:
-        scale = column_scales(x, workers) if options.method == "nonlinear" else sizes
-    x /= scale
+        scale = column_scales(x, sizes**2) if options.method == "nonlinear" else sizes
+    x = x.divided(scale)
+    with_vectors = options.precision or options.correlation or options.scaled
+    factor = n / (n - 1) if options.divisor == "n-1" else 1.0
     if options.method == "nonlinear":
-        fit = nonlinear_shrinkage(x, scale, workers, safeguard=options.safeguard)
-        return _Estimate(cache(fit.shrunk.dense), fit.sample, fit.shrunk, fit.intensity)
+        fit = nonlinear_shrinkage(x, scale, safeguard=options.safeguard)
+        root = 1.0 if fit.intensity is None else math.sqrt(factor)
+        sample, shrunk = (replace(each, scale=each.scale * root) for each in (fit.sample, fit.shrunk))
+        return _Estimate(cache(shrunk.dense), sample, shrunk, fit.intensity)
     if options.method == "sample":
-        blend = linear.sample_covariance(x)
+        blend = linear.sample_covariance(x, with_vectors=with_vectors)
     elif options.target in (None, "identity"):
-        blend = linear.toward_identity(x, oas=options.method == "oas")
+        blend = linear.toward_identity(x, oas=options.method == "oas", with_vectors=with_vectors)
     else:
         blend = linear.keeping_variances(x, common_correlation=options.target == "constant-correlation")
-    factor = n / (n - 1) if options.divisor == "n-1" else 1.0
     matrix = blend.matrix
     matrix *= np.outer(scale, scale) * factor if options.scaled else scale[0] ** 2 * factor
     sample, shrunk = (

@@ -231,5 +231,39 @@ def test_few_features_do_as_well_as_linear_shrinkage(n, p):
     assert relative_losses(*truth, n, rng, runs=100).max() < 1.02
 
 
-def test_few_heavy_tailed_rows_are_shrunk_enough():
-    assert relative_losses(np.eye(8), 5, 10, np.random.default_rng(0), runs=300)[0] < 1.5
+@pytest.mark.parametrize(("n", "p"), [(5, 4), (10, 8), (8, 30)])
+def test_a_handful_of_rows_do_as_well_as_linear_shrinkage(n, p):
+    rng = np.random.default_rng(0)
+    truths = covariances(p, rng)
+    for name in ("AR(1), 0.9", "identity, t(5) rows"):
+        assert relative_losses(*truths[name], n, rng, runs=3200 // p).max() < 1.04
+    assert relative_losses(*truths["identity"], n, rng, runs=50).max() < 0.9
+
+
+def test_a_feature_called_feature_keeps_its_name(hd, tmp_path):
+    (tmp_path / "in.csv").write_text("id,a,feature\nr,1,2\ns,2,1\nt,4,4\n")
+    assert hd("cov", "in.csv").out.splitlines()[0] == "feature (row),a,feature"
+
+
+@pytest.mark.parametrize("options", [*METHODS, {"method": "sample"}], ids=str)
+def test_a_matrix_larger_than_the_budget_is_streamed(tmp_path, options):
+    np.save(tmp_path / "in.npy", x := draw(60_000, 30))
+    scarce = Workers(threads=2, memory=210 * 2**20)
+    result = cov(str(tmp_path / "in.npy"), CovOptions(**options), MatrixOptions(), scarce)
+    np.testing.assert_allclose(matrix_of(result), matrix_of(run(x, **options)), rtol=1e-10)
+    np.testing.assert_allclose(matrix_of(result), np.cov(x.T), rtol=0.02)
+
+
+@pytest.mark.parametrize("method", ["sample", "oas"])
+@pytest.mark.parametrize("unit", [1, 1e-6])
+def test_the_spectrum_needs_no_eigenvectors(method, unit):
+    x = draw(40, 6) * [1, 1, 1, 1, 1, unit]
+    plain, inverted = run(x, method=method), run(x, method=method, precision=True)
+    condition = np.linalg.norm(matrix_of(plain), 2) * np.linalg.norm(matrix_of(inverted), 2)
+    assert plain.scalars["condition_after"] == pytest.approx(condition)
+
+
+def test_a_sheet_too_small_is_refused_before_the_fit(hd, monkeypatch):
+    monkeypatch.setattr("hdcli.analyses.cov.Columns", None)
+    np.save("in.npy", draw(3, 16_384))
+    assert "16,385" in hd("cov", "in.npy", "-o", "out.xlsx", code=2).said

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdcli.core.arrays import Floats
-from hdcli.core.blocks import BLOCK_CELLS, spans
+from hdcli.core.blocks import Source
+from hdcli.core.covariance.columns import Columns
 from hdcli.core.covariance.spectral import Spectral, decomposed
+from hdcli.core.pca.passes import summed
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,28 +19,33 @@ class LinearFit:
     shrunk: Spectral
 
 
-def sample_covariance(x: Floats) -> LinearFit:
-    sample = _standardised_spectral(x)
-    return LinearFit(x.T @ x / len(x), 0.0, sample, sample)
+def sample_covariance(x: Columns, *, with_vectors: bool) -> LinearFit:
+    (n, p), matrix = x.shape, x.scatter()
+    matrix /= n
+    if not with_vectors:
+        sample = decomposed(x, n, np.ones(p), with_vectors=False)
+        if len(sample.values) == min(n - 1, p) and sample.values[0] > 1e-7 * sample.values[-1]:
+            return LinearFit(matrix, 0.0, sample, sample)
+    sample = _standardised_spectral(x, matrix.diagonal())
+    return LinearFit(matrix, 0.0, sample, sample)
 
 
-def toward_identity(x: Floats, *, oas: bool) -> LinearFit:
+def toward_identity(x: Columns, *, oas: bool, with_vectors: bool) -> LinearFit:
     """T = (tr S / p) I, with the intensity of Ledoit and Wolf (2004) or of OAS, as scikit-learn has them."""
     n, p = x.shape
-    sample = decomposed(x, n, np.ones(p))
+    sample = decomposed(x, n, np.ones(p), with_vectors=with_vectors)
     mean = sample.values.sum() / p
     intensity = oas_intensity(sample.values, p, n) if oas else ledoit_wolf_intensity(sample.values, x)
-    matrix = x.T @ x
+    matrix = x.scatter()
     matrix *= (1 - intensity) / n
     matrix[np.diag_indices(p)] += intensity * mean
     return LinearFit(matrix, intensity, sample, blended(sample, intensity, mean))
 
 
-def ledoit_wolf_intensity(eigenvalues: Floats, x: Floats) -> float:
+def ledoit_wolf_intensity(eigenvalues: Floats, x: Columns) -> float:
     n, p = x.shape
     square_sum = (eigenvalues**2).sum()
-    noise = ((np.einsum("ij,ij->i", x, x) ** 2).mean() - square_sum) / n
-    return _ratio(noise, square_sum - eigenvalues.sum() ** 2 / p)
+    return _ratio((x.fourth_moment - square_sum) / n, square_sum - eigenvalues.sum() ** 2 / p)
 
 
 def oas_intensity(eigenvalues: Floats, p: int, n: int) -> float:
@@ -47,21 +54,18 @@ def oas_intensity(eigenvalues: Floats, p: int, n: int) -> float:
     return _ratio(square_sum + trace**2, (n + 1) * (square_sum - trace**2 / p))
 
 
-def keeping_variances(x: Floats, *, common_correlation: bool) -> LinearFit:
+def keeping_variances(x: Columns, *, common_correlation: bool) -> LinearFit:
     """T has the sample variances, and correlations of 0 or of their mean (Ledoit and Wolf 2004, "Honey, ..")."""
     n, p = x.shape
-    matrix = x.T @ x / n
+    matrix = x.scatter()
+    matrix /= n
     variances = matrix.diagonal().copy()
     sd = np.sqrt(variances)
     np.fill_diagonal(matrix, 0.0)
     correlation = float((1 / sd) @ matrix @ (1 / sd)) / (p * (p - 1)) if common_correlation else 0.0
     # Off the diagonal, pi sums the variances of S's entries and rho their covariances with T's, times n.
-    blocks = [x[rows] for rows in spans(n, BLOCK_CELLS // p)]
-    pi = sum(_off_diagonal(block**2, block**2) for block in blocks) / n - np.vdot(matrix, matrix)
-    rho = 0.0
-    if correlation:
-        cubes = sum(_off_diagonal(block**2 * block / sd, block * sd) for block in blocks) / n
-        rho = correlation * (cubes - sd @ matrix @ sd)
+    fourths, cubes = summed(_fourth_powers, x.source, x.workers, sd if correlation else None) / n
+    pi, rho = fourths - np.vdot(matrix, matrix), correlation * (cubes - sd @ matrix @ sd)
     gap = np.outer(sd, sd)
     gap *= correlation
     gap -= matrix
@@ -70,7 +74,7 @@ def keeping_variances(x: Floats, *, common_correlation: bool) -> LinearFit:
     gap *= intensity
     matrix += gap
     np.fill_diagonal(matrix, variances)
-    sample = _standardised_spectral(x)
+    sample = _standardised_spectral(x, variances)
     shrunk = blended(sample, intensity, 1 - correlation)
     return LinearFit(matrix, intensity, sample, _plus_constant(shrunk, intensity * correlation))
 
@@ -85,11 +89,17 @@ def _ratio(noise: float, distance: float) -> float:
     return float(ratio) if ratio > 1e-13 else 0.0
 
 
-def _standardised_spectral(x: Floats) -> Spectral:
+def _standardised_spectral(x: Columns, variances: Floats) -> Spectral:
     """Through the correlations, so that columns on small scales keep their digits."""
-    sd = np.sqrt(np.einsum("ij,ij->j", x, x) / len(x))
-    sd[sd == 0] = 1.0
-    return decomposed(x / sd, len(x), sd)
+    sd = np.where(variances > 0, np.sqrt(variances), 1.0)
+    return decomposed(x.divided(sd), x.shape[0], sd)
+
+
+def _fourth_powers(rows: slice, source: Source, sd: Floats | None) -> Floats:
+    block = source.read(rows)
+    squares = block**2
+    cubes = 0.0 if sd is None else _off_diagonal(squares * block / sd, block * sd)
+    return np.array([_off_diagonal(squares, squares), cubes])
 
 
 def _off_diagonal(a: Floats, b: Floats) -> float:

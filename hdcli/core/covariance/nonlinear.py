@@ -8,9 +8,9 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.covariance.analytical import FEWEST_DEGREES, analytical_eigenvalues
+from hdcli.core.covariance.columns import Columns
 from hdcli.core.covariance.linear import blended, ledoit_wolf_intensity, oas_intensity, toward_identity
 from hdcli.core.covariance.spectral import Spectral, decomposed
-from hdcli.core.workers import Workers
 
 # With less than this share of the rank that the shape allows, the theory's model does not hold.
 _FULL_ENOUGH = 0.9
@@ -20,25 +20,21 @@ _NOISE_MULTIPLE = 8
 
 @dataclass(frozen=True, eq=False)
 class NonlinearFit:
-    sample: Spectral  # with divisor n - 1
+    sample: Spectral  # with divisor n - 1, or n under linear shrinkage
     shrunk: Spectral
     intensity: float | None = None  # of linear shrinkage, where that had to stand in
 
 
-def nonlinear_shrinkage(x: Floats, scale: Floats, workers: Workers, *, safeguard: bool) -> NonlinearFit:
+def nonlinear_shrinkage(x: Columns, scale: Floats, *, safeguard: bool) -> NonlinearFit:
     """x has been divided by `scale`, which the result puts back."""
-    n, p = len(x) - 1, x.shape[1]
+    n, p = x.shape[0] - 1, x.shape[1]
     sample = decomposed(x, n, scale)
     rank = len(sample.values)
     if n < FEWEST_DEGREES or rank < _FULL_ENOUGH * min(n, p) - 1:
-        # Ledoit and Wolf's intensity is too low for very few rows, and that of OAS for heavy tails.
-        intensity = max(
-            oas_intensity(sample.values, p, n), ledoit_wolf_intensity(sample.values * n / len(x), x)
-        )
-        return NonlinearFit(sample, blended(sample, intensity, sample.values.sum() / p), intensity)
+        return _linear_instead(replace(sample, values=sample.values * n / (n + 1)), x)
     # A repeated row takes a degree of freedom, and a repeated column a dimension.
     degrees, dimension = (rank, p) if p > n else (n, rank)
-    shrunk = analytical_eigenvalues(sample.values, degrees, dimension, workers)
+    shrunk = analytical_eigenvalues(sample.values, degrees, dimension, x.workers)
     if safeguard:
         observed = np.pad(sample.values, (dimension - rank, 0))
         shrunk = _increasing(_steadied_near_zero(shrunk, observed, degrees))
@@ -50,7 +46,20 @@ def nonlinear_shrinkage(x: Floats, scale: Floats, workers: Workers, *, safeguard
     return NonlinearFit(sample, _toward_linear(estimate, x) if safeguard and p <= _FEW_FEATURES else estimate)
 
 
-def _toward_linear(estimate: Spectral, x: Floats) -> Spectral:
+def _linear_instead(sample: Spectral, x: Columns) -> NonlinearFit:
+    """Ledoit and Wolf's intensity is too low for very few rows, and that of OAS for heavy tails.
+
+    But with few rows OAS is also too high for strongly correlated features. It is believed as far as the data
+    looks white and has features enough to show it; the weight was chosen by simulation.
+    """
+    n, p = x.shape
+    low, oas = ledoit_wolf_intensity(sample.values, x), oas_intensity(sample.values, p, n - 1)
+    weight = oas**2 * p / (p + 6) if n <= FEWEST_DEGREES else 1.0
+    intensity = low + weight * max(oas - low, 0.0)
+    return NonlinearFit(sample, blended(sample, intensity, sample.values.sum() / p), intensity)
+
+
+def _toward_linear(estimate: Spectral, x: Columns) -> Spectral:
     """A density from a few eigenvalues is noisy, so Ledoit-Wolf takes over as far as noise explains the gap.
 
     Each eigenvalue's relative noise is of the order 1 / (n * bandwidth) = n^(-2/3). The gap is the symmetric
@@ -58,7 +67,7 @@ def _toward_linear(estimate: Spectral, x: Floats) -> Spectral:
     """
     n, p = x.shape
     relative = estimate.scale / estimate.scale.max()
-    linear = toward_identity(x * relative, oas=False).shrunk
+    linear = toward_identity(x.divided(1 / relative), oas=False, with_vectors=True).shrunk
     if linear.singular:
         return estimate
     own, linear = replace(estimate, scale=np.ones(p)), replace(linear, scale=1 / relative)
@@ -106,14 +115,14 @@ def _increasing(values: Floats) -> Floats:
     return np.repeat(means, counts)
 
 
-def _within_second_moment(shrunk: Floats, observed: Floats, x: Floats) -> Floats:
+def _within_second_moment(shrunk: Floats, observed: Floats, x: Columns) -> Floats:
     """Flatten the eigenvalues by a power, keeping the trace, until they spread no more than the data show.
 
     The ideal ones have sum(ideal * observed) = tr(Sigma S), whose mean tr(Sigma^2) has an unbiased estimate
     under any distribution (Himeno and Yamada 2014). Heavy tails, which mislead the formula, do not bias it.
     """
-    n, trace = len(x), observed.sum()
-    fourth = (np.einsum("ij,ij->i", x, x) ** 2).sum() / (n - 1)
+    n, trace = x.shape[0], observed.sum()
+    fourth = x.fourth_moment * n / (n - 1)
     allowed = (n - 1) * ((n - 1) * (n - 2) * (observed @ observed) + trace**2 - n * fourth)
     allowed /= n * (n - 2) * (n - 3)
 

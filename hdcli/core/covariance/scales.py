@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from hdcli.core.arrays import Floats
-from hdcli.core.blocks import BLOCK_CELLS, spans
+from hdcli.core.blocks import Source
+from hdcli.core.covariance.columns import Columns
+from hdcli.core.pca.passes import summed
 from hdcli.core.shrinkage.mixture import mixture
 from hdcli.core.shrinkage.sample import Sample
-from hdcli.core.workers import Workers
 
 _MOST_FACTORS = 20
 _POWER_STEPS = 3
@@ -17,7 +18,7 @@ _WIDEST_FACTOR_SPREAD = 1e3
 _LARGEST_LEVERAGE = 0.8
 
 
-def column_scales(x: Floats, workers: Workers) -> Floats:
+def column_scales(x: Columns, variances: Floats) -> Floats:
     """Standard deviations, pooled as far as they agree.
 
     Dividing by the raw ones would leave all their noise in the result, and would make even noise uneven
@@ -25,17 +26,20 @@ def column_scales(x: Floats, workers: Workers) -> Floats:
     of the variances are shrunk by a mixture prior, which spares a column that stands apart.
     """
     n, p = x.shape
-    variances = np.einsum("ij,ij->j", x, x) / n
-    squares = (x[rows] ** 2 / variances for rows in spans(n, BLOCK_CELLS // p))
-    kurtosis = sum(np.vdot(block, block) for block in squares) / (n * p) * (n + 1) / (n - 1)
+    kurtosis = summed(_fourth_powers, x.source, x.workers, variances)[0] / (n * p) * (n + 1) / (n - 1)
     df = 2 * n / (max(kurtosis, 3) - (n - 3) / (n - 1))  # of the chi-square as noisy as these variances
     if _agree(variances, df) or _agree_beside_factors(x, variances, df):
         return np.full(p, math.sqrt(variances.mean()))
     logs = np.log(variances / variances.mean())
     noise = np.full(p, 2 / df + 2 / df**2)  # the variance of log s^2
     return np.sqrt(
-        variances.mean() * np.exp(mixture(Sample(logs, np.sqrt(noise), workers), False, None).values)
+        variances.mean() * np.exp(mixture(Sample(logs, np.sqrt(noise), x.workers), False, None).values)
     )
+
+
+def _fourth_powers(rows: slice, source: Source, variances: Floats) -> Floats:
+    squares = source.read(rows) ** 2 / variances
+    return np.array([np.vdot(squares, squares)])
 
 
 def _agree(variances: Floats, df: float) -> bool:
@@ -45,16 +49,19 @@ def _agree(variances: Floats, df: float) -> bool:
     return bool(terms.sum() < p + 4 * math.sqrt(2 * p) + 10 and terms.max() < 2 * math.log(p) + 20)
 
 
-def _agree_beside_factors(x: Floats, variances: Floats, df: float) -> bool:
+def _agree_beside_factors(x: Columns, variances: Floats, df: float) -> bool:
     """Whether the variances agree once the few components above the noise are taken out."""
     n, p = x.shape
     most = min(_MOST_FACTORS, min(n, p) // 4)
     if not most or variances.max() > _WIDEST_FACTOR_SPREAD * variances.min():
         return False
-    loadings = x[np.arange(most) * n // most].T / math.sqrt(variances.max())
+    # Subspace iteration from some of the rows. The loadings are x'Q, where Q spans x times the basis.
+    loadings = x.source.read(np.arange(most) * n // most).T
     for _ in range(_POWER_STEPS):
-        basis = np.linalg.qr(x @ loadings)[0]
-        loadings = x.T @ basis / math.sqrt(n * variances.max())
+        basis = np.linalg.qr(loadings)[0]
+        images = x.scatter_times(basis) / (n * variances.max())
+        values, turn = np.linalg.eigh(basis.T @ images)
+        loadings = images @ turn / np.sqrt(np.maximum(values, 1e-14))
     directions, sizes, _ = np.linalg.svd(loadings, full_matrices=False)
     shares = variances / variances.max()
     noise = (shares.sum() - (sizes**2).sum()) / ((n - 1 - most) * (p - most))

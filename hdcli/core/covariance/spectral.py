@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdcli.core.arrays import Floats
+from hdcli.core.covariance.columns import Columns
 
 _EPSILON = float(np.finfo(float).eps)
 # Above this size the extreme eigenvalues of a rescaled matrix come from Lanczos steps.
@@ -19,7 +20,7 @@ class Spectral:
     """D (U diag(values) U' + rest (I - U U')) D, with orthonormal U and D = diag(scale)."""
 
     scale: Floats  # (p,), positive
-    vectors: Floats  # (p, r)
+    vectors: Floats  # (p, r); none if only the eigenvalues of an evenly scaled matrix are wanted
     values: Floats  # (r,), ascending
     rest: float = 0.0  # the eigenvalue of the other p - r directions
 
@@ -106,12 +107,14 @@ class Spectral:
         return found * unit * unit
 
 
-def decomposed(x: Floats, divisor: float, scale: Floats) -> Spectral:
+def decomposed(x: Columns, divisor: float, scale: Floats, *, with_vectors: bool = True) -> Spectral:
     """D x'x D / divisor, by the Gram matrix of the smaller side. Eigenvalues that are rounding count as 0."""
-    n, p = x.shape
-    squares, vectors = np.linalg.eigh(x.T @ x if p < n else x @ x.T)
-    rank = min(n - 1, np.count_nonzero(squares > 4 * _EPSILON * min(n, p) * squares[-1]))
+    (n, p), inner = x.shape, x.inner_products()
+    squares, vectors = (
+        np.linalg.eigh(inner) if with_vectors else (np.linalg.eigvalsh(inner), np.empty((p, 0)))
+    )
+    rank = min(n - 1, int(np.count_nonzero(squares > 4 * _EPSILON * min(n, p) * squares[-1])))
     squares, vectors = squares[len(squares) - rank :], vectors[:, len(squares) - rank :]
-    if p >= n:
-        vectors = x.T @ (vectors / np.sqrt(squares))
+    if with_vectors and not x.is_tall:
+        vectors = x.transpose_times(vectors / np.sqrt(squares))
     return Spectral(scale, np.ascontiguousarray(vectors), squares / divisor)
