@@ -31,11 +31,18 @@ def cluster(source: Source, seed: int, workers: Workers) -> Clustering:
         source = Subset(source, columns=np.sort(rng.choice(p, _MOST_COORDINATES, replace=False)))
     sample = source.read(np.sort(rng.choice(n, TILE_ROWS, replace=False)))
     center = np.median(sample, axis=0)
-    leaves = (sample - center)[_ward(ArraySource(sample), workers).order]
+    spreads = np.abs(sample - center).max(axis=1)
+    unit = np.median(spreads) or spreads.max() or 1.0
+
+    def single(rows: Floats) -> Floats:
+        """Precise enough to find a neighbour, and twice as fast."""
+        return np.clip((rows - center) / unit, -1e15, 1e15).astype(np.float32)
+
+    leaves = single(sample)[_ward(ArraySource(sample), workers).order]
     half_norms = np.vecdot(leaves, leaves) / 2
 
     def nearest(rows: slice) -> Ints:
-        return ((source.read(rows) - center) @ leaves.T - half_norms).argmax(axis=1)
+        return (single(source.read(rows)) @ leaves.T - half_norms).argmax(axis=1)
 
     places = np.concatenate(list(workers.map(nearest, spans(n, 256), label="Clustering")))
     return Clustering(np.argsort(places, kind="stable"), None)

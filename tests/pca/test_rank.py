@@ -69,8 +69,9 @@ def test_repeated_rows_of_a_large_matrix_are_no_components():
     assert auto(values) == 1
 
 
-def test_a_large_matrix_without_noise_is_not_called_unequally_noisy():
-    result = fitted(with_singular_values(1010, 1020, [3.0, 2.0, 1.0])[0], components="auto")
+@pytest.mark.parametrize("components", ["auto", 2, 3])
+def test_a_large_matrix_without_noise_is_not_called_unequally_noisy(components):
+    result = fitted(with_singular_values(1010, 1020, [3.0, 2.0, 1.0])[0], components=components)
     assert result.scalars["no_trust_because"] == "the data has no noise to measure"
     assert not result.notices
 

@@ -16,6 +16,8 @@ Obstacle = Literal["no noise", "no bulk", "unequal features", "unequal samples"]
 
 _FEWEST_NOISE_VALUES = 3
 _MOST_SHARED_COLUMNS = 40
+# What the leading components leave is found as a difference, in which a smaller share is rounding.
+_LEAST_TAIL = 1e-13
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,6 +55,8 @@ def trust(spectrum: Spectrum, count: int, constant: Bools, workers: Workers) -> 
     noise, edges, n_above = _against_the_edge(spectrum, constant)
     if not len(edges):
         return "no bulk"
+    if not spectrum.complete and spectrum.tails[n_above] <= _LEAST_TAIL * spectrum.total:
+        return "no noise"
     most = min(n, p) // 2
     if obstacle := _unequal_noise(spectrum, min(n_above, most, len(edges) - 1), constant, workers):
         return obstacle
