@@ -153,6 +153,11 @@ class LassoOptions(AnalysisOptions):
         return int(text) if text.isdecimal() and len(text) < 10 else None
 
     @property
+    def named_columns(self) -> list[str]:
+        roles = [self.target, self.weights, *self.keep, self.fold_column, self.cv_groups, self.cv_time]
+        return [name for name in roles if name is not None]
+
+    @property
     def is_validated(self) -> bool:
         return self.lambda_ is None and self.l1_budget is None and self.subset_size is None
 

@@ -21,6 +21,7 @@ from hdcli.core.lasso.problem import Problem
 from hdcli.core.preparation import Recipe
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, quoted
+from hdcli.limits import release_freed_memory
 from hdcli.options.lasso import LassoOptions
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables.formats import Data
@@ -36,12 +37,12 @@ class LassoDetails:
     predictor: Predictor
     regression: Regression
     spread: Floats  # (p,) each feature's standard deviation
+    commonest_share: float  # of the rows' weight, in the largest class
 
 
 def lasso(data: Data, options: LassoOptions, reading: MatrixOptions, workers: Workers) -> Result:
     name = str(options.target)
-    roles = [options.weights, *options.keep, options.fold_column, options.cv_groups, options.cv_time]
-    dataset = load(data, reading, workers, gaps=Gaps(fill=True), named=[name, *roles], indicators=True)
+    dataset = load(data, reading, workers, gaps=Gaps(fill=True), named=options.named_columns, indicators=True)
     matrix = dataset.matrix
     _refuse_double_roles(matrix, options)
     weights = inputs.read_weights(matrix, options.weights)
@@ -65,10 +66,16 @@ def lasso(data: Data, options: LassoOptions, reading: MatrixOptions, workers: Wo
     )
     _refuse_the_impossible(dataset, problem, options)
     plan = _plan(matrix, problem, target, options)
+    tables.announce(problem, plan, workers)
     regression = _regression(matrix, problem, plan, options, workers)
+    release_freed_memory()
     predictor = Predictor(target, covariates, regression.model)
     eta = regression.model.predict(matrix.source, problem.covariates, np.arange(matrix.shape[0]))[0]
-    details = LassoDetails(options, matrix, predictor, regression, np.sqrt(dataset.moments.variance(0)))
+    shares = y @ weights / weights.sum()
+    commonest = max(shares.max(), 1 - shares.sum())
+    details = LassoDetails(
+        options, matrix, predictor, regression, np.sqrt(dataset.moments.variance(0)), commonest
+    )
     scalars = _scalars(problem, plan, details, eta)
     made: dict[str, Any] = {"coefficients": tables.coefficients(matrix, predictor, regression, options.alpha)}
     if regression.curve:
@@ -88,7 +95,7 @@ def lasso(data: Data, options: LassoOptions, reading: MatrixOptions, workers: Wo
             *fit_notices(problem, regression, options, eta),
         ),
         details=details,
-        files={options.save_model: saved(dataset, predictor, scalars)} if options.save_model else {},
+        files={options.save_model: saved(dataset, predictor, scalars, workers)} if options.save_model else {},
     )
 
 

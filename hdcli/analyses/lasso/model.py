@@ -11,9 +11,10 @@ from hdcli.analyses.loading import Dataset
 from hdcli.analyses.result import Result
 from hdcli.analyses.sample_tables import samples_with
 from hdcli.analyses.saved_models import fitted_model, read_new_samples
+from hdcli.core.blocks import Subset
 from hdcli.core.lasso.families import FAMILIES
 from hdcli.core.lasso.problem import Models
-from hdcli.core.preparation import Preparation
+from hdcli.core.preparation import Preparation, Recipe, fit_preparation
 from hdcli.core.workers import Workers
 from hdcli.errors import counted, listed, quoted
 from hdcli.options.reading import MatrixOptions
@@ -33,15 +34,15 @@ class Predictor:
         return ["(intercept)", *(name for covariate in self.covariates for name in covariate.names)]
 
 
-def saved(dataset: Dataset, predictor: Predictor, scalars: dict[str, Any]) -> bytes:
+def saved(dataset: Dataset, predictor: Predictor, scalars: dict[str, Any], workers: Workers) -> bytes:
     """It asks only for the features with a coefficient, or for the first if there is none."""
     model, target = predictor.model, predictor.target
     kept, slopes, fill = model.features, model.slopes[0], model.fill
     if not len(kept):
         kept, slopes, fill = np.zeros(1, dtype=int), np.zeros((len(slopes), 1)), np.zeros(1)
     elif fill is None and (policy := dataset.recipe().fill):  # asked for, though the training data had no gap
-        values = dataset.matrix.source.read(columns=kept) if policy == "median" else None
-        fill = dataset.moments.mean[kept] if values is None else np.median(values, axis=0)
+        columns = Subset(dataset.matrix.source, columns=kept)
+        fill = fit_preparation(columns, Recipe(fill=policy), workers, dataset.moments.take(kept)).fill
     unchanged = Preparation(
         kept=kept,
         fill=fill,

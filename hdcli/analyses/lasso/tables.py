@@ -9,11 +9,26 @@ from hdcli.analyses.lasso.target import Target
 from hdcli.analyses.sample_tables import samples_with
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.lasso.outcome import Regression, Splits
-from hdcli.core.lasso.plan import Plan
-from hdcli.core.lasso.problem import Models
+from hdcli.core.lasso.plan import PATH_LENGTH, Plan
+from hdcli.core.lasso.problem import Models, Problem
+from hdcli.core.workers import Workers
 from hdcli.options.lasso import LassoOptions
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.table import Patched, Table
+
+
+def announce(problem: Problem, plan: Plan, workers: Workers) -> None:
+    """Ridge alone keeps every feature, so only its tables of coefficients are known to be long."""
+    n, p = problem.source.shape
+    is_dense = problem.l1_ratio == 0 and not problem.nonnegative
+    n_terms = len(problem.y) * (1 + is_dense * min(p, problem.recipe.top_variable or p))
+    sizes = {
+        "coefficients": (n_terms, 2),
+        "path": (n_terms * (PATH_LENGTH if plan.setting is None else 1), 3),
+    }
+    sizes |= {"predictions": (n, 2)} | ({"selection": (p, 2)} if plan.splitting else {})
+    if "path" in workers.announce(sizes):
+        workers.require(56 * PATH_LENGTH * n_terms, "The path table of --out-dir (-o does without it)")
 
 
 def _terms(matrix: Matrix, predictor: Predictor, models: Models) -> tuple[Ints, Ints, dict[str, Any]]:

@@ -133,7 +133,7 @@ class Design:
         return _shifted_moments(shift, first, second)
 
     def read(self, ids: Ints, rows: Index = ALL) -> Floats:
-        """A fresh copy of some columns, in ascending order, one in each row."""
+        """A fresh copy of some columns, one in each row. Those before the features come first."""
         if self.cache is not None:
             values = self.cache[ids, rows] if isinstance(rows, slice) else self.cache[ids, ALL][:, rows]
             return np.asarray(values, dtype=float)

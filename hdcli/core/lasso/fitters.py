@@ -220,7 +220,7 @@ class SubsetFitter(Fitter):
         return np.arange(min(first, self.largest) + 1.0) if self.largest else np.empty(0)
 
     def further(self, settings: Floats, best: int, last: Fits) -> Floats:
-        wanted = 2 * len(settings) if best >= len(settings) - 3 else 0
+        wanted = len(settings) + max(6, len(settings) // 2) if best >= len(settings) - 3 else 0
         return np.arange(len(settings), min(wanted, self.largest + 1), dtype=float)
 
     def fit(self, settings: Floats, tolerance: float, start: Path | None = None) -> Fits:

@@ -12,10 +12,11 @@ from hdcli.core.lasso import ridge
 from hdcli.core.lasso.fitters import FINAL_TOLERANCE, Fits, Fitter, PathFitter, RidgeFitter, fitter
 from hdcli.core.lasso.outcome import PATH_TOLERANCE, NothingToFit, Regression
 from hdcli.core.lasso.path import SMALLEST_RATIO
-from hdcli.core.lasso.plan import Method, Plan
+from hdcli.core.lasso.plan import PATH_LENGTH, Method, Plan
 from hdcli.core.lasso.problem import Models, Problem
 from hdcli.core.lasso.splitting import split_repeatedly
 from hdcli.core.lasso.subset import exhaustive_size
+from hdcli.core.lasso.swaps import search_bytes
 from hdcli.core.lasso.trainer import SMALL_CELLS, Trainer
 from hdcli.core.lasso.training import Path
 from hdcli.core.lasso.validation import Validation, cross_validate, leave_one_out, locate
@@ -88,7 +89,16 @@ def _method_bytes(problem: Problem, plan: Plan) -> tuple[float, str]:
     n, p = problem.source.shape
     p = min(p, problem.recipe.top_variable or p)
     if problem.l1_ratio == 0 or plan.method.adaptive:
+        if (
+            problem.nonnegative and problem.l1_ratio == 0 and p > n
+        ):  # no closed form, and half of all are used
+            return ridge.working_bytes(n, p) + 12 * PATH_LENGTH * p * len(
+                problem.y
+            ), "Non-negative ridge regression"
         return ridge.working_bytes(n, p), "Ridge regression's Gram matrix"
+    if plan.method.best_subset:
+        size = min(int(plan.setting or 10), p)
+        return search_bytes(size, min(n, 2 * p), p), f"A subset of {size:,} features"
     return 0, "The fit"
 
 

@@ -19,7 +19,6 @@ SMALLEST_RATIO = 1e-6  # of lambda_max, to which a path may be extended
 # With this few cells a pass costs less than choosing a working set.
 _UNSCREENED_CELLS = 30_000
 _MANY_FEATURES = 1000
-_SINGLE_PRECISION = 3e-7
 
 
 def default_lambdas(lambda_max: float, n: int, p: int) -> Floats:
@@ -79,6 +78,10 @@ class Tracer:
             self._keep_precision(tolerance * min(map(self._reference, batch[-2:])))
             self._choose_columns(batch[-1], missed)
             path, residuals = self._solve(batch, tolerance, most)
+            if path.violations.max() > tolerance and self.training.design.is_rounded:
+                self._solver.restart(self._before)
+                self.sharpen()
+                continue
             path, newly_missed = self._checked(path, residuals, batch, tolerance)
             missed = newly_missed if len(path.violations) else np.union1d(missed, newly_missed)
             over = np.flatnonzero(path.sizes(self.training) > (np.inf if most is None else most))
@@ -86,6 +89,9 @@ class Tracer:
             if len(over):
                 break
             done += len(path.violations)
+            self.training.allowance.require(
+                3 * done * path.coefficients[:1].nbytes, "The path's coefficients"
+            )
         return Path.joined(parts)
 
     def _reference(self, penalty: float, ridge_slope: float | None = None) -> float:
@@ -103,21 +109,11 @@ class Tracer:
 
     def _keep_precision(self, allowed: float) -> None:
         """Leave the rounded design once its error in a gradient could matter."""
-        training, solver = self.training, self._solver
-        if not training.design.is_rounded:
-            return
-        # Errors average out over the rows, but a compressed column has much of its length in one of them.
-        size = float(np.linalg.norm(solver.point.b))
-        noise = (
-            _SINGLE_PRECISION
-            * (self._residual_size() + size)
-            / np.sqrt(min(training.n_rows, len(training.weights)))
-        )
-        noise += _SINGLE_PRECISION / 5 * size * training.is_compressed
-        if noise > allowed * (training.norm * np.minimum(training.factors, 1))[self._penalised].min(
-            initial=1.0
-        ):
-            self.sharpen()
+        training = self.training
+        if training.design.is_rounded:
+            unit = (training.norm * np.minimum(training.factors, 1))[self._penalised].min(initial=1.0)
+            if training.rounded_noise(self._solver.point.b, self._residual_size()) > allowed * unit:
+                self.sharpen()
 
     def sharpen(self) -> Training:
         """Go on in full precision."""

@@ -39,6 +39,8 @@ def relaxed(training: Training, path: Path, lambdas: Floats, gammas: Floats, tol
             violations[step] = max(violations[step], worst / reference)
             last, last_barred = solver.point.b.reshape(b.shape), barred
         refits[step] = last
+    if training.design.is_rounded and (violations > np.maximum(path.violations, tolerance)).any():
+        return relaxed(training.exact(), path, lambdas, gammas, tolerance)
     blends = refits[:, None] + gammas[:, None, None] * (lasso - refits)[:, None]
     coefficients = blends.reshape(-1, *lasso.shape[1:]).transpose(0, 2, 1)
     return Path(ids=ids, coefficients=coefficients, violations=np.repeat(violations, len(gammas)))

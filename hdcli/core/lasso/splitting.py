@@ -118,12 +118,11 @@ def _wald_p_values(problem: Problem, rows: Ints, features: Ints, allowance: Allo
 
 def _standard(source: Source, allowance: Allowance) -> Source:
     """Centred and scaled, and in memory if there is room."""
-    fits = 24 * source.shape[0] * source.shape[1] <= allowance.room
-    source = ArraySource(source.read()) if fits else source
+    if 8 * source.shape[0] * source.shape[1] <= allowance.room / 2:
+        source = ArraySource(source.read())
     if not source.shape[1]:
         return source
-    source = fit_preparation(source, Recipe(center=True, scale=True), allowance.workers).apply(source)
-    return ArraySource(source.read()) if fits else source
+    return fit_preparation(source, Recipe(center=True, scale=True), allowance.workers).apply(source)
 
 
 def _unpenalised(

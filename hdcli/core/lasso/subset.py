@@ -5,14 +5,13 @@ from math import comb
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
+from hdcli.core.blocks import BLOCK_CELLS, spans
 from hdcli.core.compiled import kernel
+from hdcli.core.lasso.swaps import DEPENDENT, SwapSearch
 from hdcli.core.lasso.training import Path, Training
 
 _MOST_SUBSETS = 5_000_000
 _MOST_GRAM_COLUMNS = 1000
-# A column adds nothing once the others leave less than this share of its variance.
-_DEPENDENT = 1e-11
-_DEPENDENT_IF_ROUNDED = 1e-5
 
 
 def exhaustive_size(p: int) -> int:
@@ -30,19 +29,24 @@ def best_subsets(training: Training, count: int, previous: Ints | None) -> list[
         chosen = _exhaustive(training, depth) if depth > 1 else [np.empty(0, dtype=int)]
     else:
         chosen = [np.intersect1d(previous, training.penalised)]
-    search = _Search(training)
-    while len(chosen) < count + (previous is not None):
-        chosen.append(search.grown(chosen[-1]))
+    if missing := count + (previous is not None) - len(chosen):
+        search = SwapSearch(training, chosen[-1], len(chosen[-1]) + missing)
+        chosen += [search.grown() for _ in range(missing)]
     return chosen[-count:]
 
 
 def least_squares(training: Training, subsets: list[Ints]) -> Path:
-    parts, root = [], np.sqrt(training.weights)
-    used = np.union1d(training.free, np.concatenate(subsets))
-    values = training.design.read(used) * root
+    """From one QR factorisation of the columns in use and the target, taken a block of rows at a time."""
+    parts, used = [], np.union1d(training.free, np.concatenate(subsets))
+    upper = np.empty((0, len(used) + 1))
+    for rows in spans(len(training.weights), max(2 * len(used), BLOCK_CELLS // 2 // len(used))):
+        block = np.vstack([training.design.read(used, rows), training.y[:, rows]]) * np.sqrt(
+            training.weights[rows]
+        )
+        upper = np.linalg.qr(np.vstack([upper, block.T]), mode="r")
     for subset in subsets:
         ids = np.union1d(training.free, subset)
-        b = np.linalg.lstsq(values[np.searchsorted(used, ids)].T, training.y[0] * root, rcond=1e-9)[0]
+        b = np.linalg.lstsq(upper[:, np.searchsorted(used, ids)], upper[:, -1], rcond=1e-9)[0]
         parts.append(Path(ids=ids, coefficients=b[None, None], violations=np.zeros(1)))
     return Path.joined(parts)
 
@@ -52,7 +56,7 @@ def _exhaustive(training: Training, depth: int) -> list[Ints]:
     gram, cross = training.design.gram(ids, weights), training.design.correlate(weights * y)[0, ids]
     free = training.factors[ids] == 0
     overlap = gram[np.ix_(~free, free)] @ np.linalg.pinv(gram[np.ix_(free, free)], 1e-12, hermitian=True)
-    floor = _DEPENDENT * gram.diagonal()[~free]
+    floor = DEPENDENT * gram.diagonal()[~free]
     gram = gram[np.ix_(~free, ~free)] - overlap @ gram[np.ix_(free, ~free)]
     state = np.zeros((3, depth + 1, len(gram)))
     state[0, 0], state[1, 0] = cross[~free] - overlap @ cross[free], gram.diagonal()
@@ -100,72 +104,3 @@ def _enumerate(gram: Floats, floor: Floats, state: Floats, gains: Floats, best: 
                 gains[1, depth], members[depth] = gain, j + 1
                 continue
         members[depth] += 1
-
-
-class _Search:
-    """Adds the column that helps most, then makes the best swap of one column for another while any helps."""
-
-    def __init__(self, training: Training) -> None:
-        self._training, self._candidates = training, training.penalised
-        self._root = np.sqrt(training.weights)
-        free = training.design.read(training.free) * self._root
-        _, sizes, basis = np.linalg.svd(free, full_matrices=False)
-        self._basis = basis[sizes > 1e-6]
-        self._y = self._beyond_free(training.y[0] * self._root)
-        # The intercept's part of a column's square is its mean's, which the spread already lacks.
-        overlaps = training.design.correlate(np.vstack([free[0], self._basis]) * self._root) ** 2
-        variance = training.spread[self._candidates] ** 2
-        self._squares = variance + (overlaps[0] - overlaps[1:].sum(axis=0))[self._candidates]
-        self._floor = variance * (_DEPENDENT_IF_ROUNDED if training.design.is_rounded else _DEPENDENT)
-        self._cross = self._products(self._y)
-        self._known: dict[int, tuple[Floats, Floats]] = {}
-
-    def _beyond_free(self, vector: Floats) -> Floats:
-        return vector - (self._basis @ vector) @ self._basis
-
-    def _products(self, vector: Floats) -> Floats:
-        return self._training.design.correlate((vector * self._root)[None])[0, self._candidates]
-
-    def _column(self, position: int) -> tuple[Floats, Floats]:
-        """A candidate's values, and its products with all candidates."""
-        if position not in self._known:
-            values = self._beyond_free(
-                self._training.design.read(self._candidates[[position]])[0] * self._root
-            )
-            self._known[position] = values, self._products(values)
-        return self._known[position]
-
-    def grown(self, subset: Ints) -> Ints:
-        members = np.searchsorted(self._candidates, subset).tolist()
-        self._known = {position: self._known[position] for position in members if position in self._known}
-        residual, gains = self._gains(members, swaps=False)
-        if not gains.max(initial=0.0) > 1e-13 * (self._y @ self._y):
-            return subset
-        members = [*members, int(gains.argmax())]
-        before, residual = members, np.inf
-        while True:
-            lower, gains = self._gains(members, swaps=True)
-            if not lower < residual:  # rounding promised a gain that was not there
-                return self._candidates[sorted(before)]
-            before, residual = members, lower
-            leaving, entering = np.unravel_index(gains.argmax(), gains.shape)
-            if gains[leaving, entering] <= 1e-9 * residual + 1e-13 * (self._y @ self._y):
-                return self._candidates[sorted(members)]
-            members = [*members[:leaving], *members[leaving + 1 :], int(entering)]
-
-    def _gains(self, members: list[int], swaps: bool) -> tuple[float, Floats]:
-        """The residual square, and its fall for each candidate that is added, or that replaces each member."""
-        cross, squares, residual, cost = self._cross, self._squares, self._y, np.zeros(())
-        if members:
-            values, products = (np.array(part) for part in zip(*map(self._column, members), strict=True))
-            inverse = np.linalg.pinv(values @ values.T, 1e-15, hermitian=True)
-            b, regressions = inverse @ (values @ self._y), inverse @ products
-            residual, cross = residual - b @ values, cross - b @ products
-            squares = squares - np.einsum("aj,aj->j", regressions, products)
-            if swaps:
-                own = inverse.diagonal()[:, None]
-                cross, squares = cross + regressions * (b[:, None] / own), squares + regressions**2 / own
-                cost = b[:, None] ** 2 / own
-        gains = cross**2 / np.where(squares > self._floor, squares, np.inf) - cost
-        gains[..., members] = 0.0
-        return float(residual @ residual), gains

@@ -13,7 +13,9 @@ from hdcli.core.lasso.families import Family
 from hdcli.core.lasso.memory import Allowance
 from hdcli.core.lasso.problem import Models
 
-_ROUNDING = 2e-15
+# A few roundings in each precision.
+_DOUBLE_PRECISION = 2e-15
+_SINGLE_PRECISION = 3e-7
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -94,8 +96,20 @@ class Training:
 
     def gradient_noise(self, b: Floats) -> float:
         """What double precision leaves in the gradient: the residuals' own rounding, and that of eta."""
-        curvature = self._target_size if self.family.name == "poisson" else 1.0
-        return _ROUNDING * (self._target_size + curvature * float(np.abs(b).sum()))
+        return _DOUBLE_PRECISION * (self._target_size + self._steepness * float(np.abs(b).sum()))
+
+    def rounded_noise(self, b: Floats, residual_size: float) -> float:
+        """What a rounded design typically adds to that.
+
+        Its errors average out over the rows, but a compressed column has much of its length in one of them.
+        """
+        size, n = self._steepness * float(np.linalg.norm(b)), min(self.n_rows, len(self.weights))
+        return _SINGLE_PRECISION * ((residual_size + size) / n**0.5 + size / 5 * self.is_compressed)
+
+    @property
+    def _steepness(self) -> float:
+        """About how far the mean moves with eta."""
+        return self._target_size if self.family.name == "poisson" else 1.0
 
     def exact(self) -> "Training":
         if not self.design.is_rounded:

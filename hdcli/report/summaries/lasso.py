@@ -57,6 +57,9 @@ def _facts(details: LassoDetails, scalars: Mapping[str, Any]) -> dict[str, str]:
         key.capitalize(): setting,
         "Features": f"{scalars['n_nonzero']:,} of {details.matrix.shape[1]:,}{kept}",
     }
+    named = {name.casefold() for name in options.named_columns}
+    if unused := [name for name in details.matrix.labels if name.casefold() not in named]:
+        lines["Not used"] = f"{listed(unused, 3)}; --keep adds a label to the model"
     if "cv_error" in scalars:
         lines["Held out"] = scores_line(scalars, "cv_")
     return lines | {"In sample": scores_line(scalars, "training_")}
@@ -132,7 +135,10 @@ def _meaning(details: LassoDetails, scalars: Mapping[str, Any]) -> str:
             f"{model} fits {target} as shown; without cross-validation, its error on new samples is unknown."
         )
     if "cv_accuracy" in scalars:
-        return f"{model} gets {target} right in {scalars['cv_accuracy']:.1%} of held-out samples."
+        return (
+            f"{model} gets {target} right in {scalars['cv_accuracy']:.1%} of held-out samples; "
+            f"naming the commonest class would in {details.commonest_share:.1%}."
+        )
     share, what = (
         (scalars["cv_r2"], "variance")
         if "cv_r2" in scalars
