@@ -61,3 +61,12 @@ def test_draws_are_uniform_within_strata_and_follow_the_seed():
 )
 def test_smallest_p_value_counts_mirror_images(labels, strata, smallest):
     assert relabellings(np.array(labels), 999, 0, np.array(strata)).smallest_p_value == smallest
+
+
+def test_long_samples_are_shuffled_evenly():
+    labels = np.random.default_rng(0).permutation(np.arange(3000) < 1000).astype(int)
+    plan = relabellings(labels, 399, seed=0)
+    drawn = np.vstack([plan.read(piece) for piece in plan.pieces])
+    assert (drawn[0] == labels).all() and (drawn.sum(axis=1) == 1000).all()
+    assert len({each.tobytes() for each in drawn}) == 400
+    assert abs(drawn[1:, labels == 1].mean() - 1 / 3) < 0.003  # 5 standard errors

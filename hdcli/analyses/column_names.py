@@ -28,6 +28,7 @@ class Kind:
     flag: str
     patterns: tuple[str, ...]  # from the surest to the loosest; the first that any column matches decides
     unless: str = "(?!)"
+    ranked: tuple[str, ...] = ()  # what one program writes side by side, from its best on
 
     def matches(self, name: str) -> bool:
         return bool(self.candidates([name]))
@@ -42,6 +43,8 @@ class Kind:
     def find(self, columns: Iterable[str], place: str) -> str | None:
         """The one column of this kind, or None. Two are an error, as they would give different answers."""
         found = self.candidates(columns)
+        if len(found) > 1 and set(found) <= set(self.ranked):
+            return min(found, key=self.ranked.index)
         if len(found) > 1:
             raise InputError(
                 f"{place}: {listed(found)} could each be the {self.noun}; choose with {self.flag}"
@@ -65,6 +68,7 @@ P_VALUE = Kind(
     "--column",
     (_among_words(rf"{_P}|(raw|unadj|nominal) ?{_P}|(pr |prob ?)([tzf]|chi(sq)?)"), r"unadj|sig"),
     unless=f"(?!.*\\bun ?adj){_ADJUSTED}|{_among_words(_NEG_LOG)}|{_DIAGNOSTIC}|{_LOOKALIKE}",
+    ranked=("P_BOLT_LMM", "P_BOLT_LMM_INF", "P_LINREG"),
 )
 NEG_LOG10_P = Kind(
     "-log10 p-value", "--column", (_among_words(_NEG_LOG),), unless=f"{_ADJUSTED}|{_DIAGNOSTIC}"

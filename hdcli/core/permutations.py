@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from hdcli.core.arrays import Ints, random_stream
 from hdcli.core.blocks import spans
 
 _PIECE_CELLS = 2**17
+_SHUFFLED_FROM = 2**11  # below this, sorting random keys is as quick, and it keeps the strata
 _STREAM = 1  # apart from the streams that callers number from their own pieces
 
 
@@ -32,11 +35,8 @@ class Relabellings:
 
     def read(self, piece: slice) -> Ints:
         """One of `pieces` as a matrix with a row of n labels for each relabelling."""
-        order = np.lexsort((self.labels, self.strata))
-        arrange = self._listed if self.exact else self._drawn
-        relabelled = np.empty((piece.stop - piece.start, len(order)), dtype=self.labels.dtype)
-        relabelled[:, order] = arrange(piece, self.labels[order], self.strata[order])
-        return relabelled
+        arrange, (places, labels, strata) = self._listed if self.exact else self._drawn, self._sorted
+        return arrange(piece, labels, strata).take(places, axis=1)
 
     @property
     def smallest_p_value(self) -> float:
@@ -47,9 +47,19 @@ class Relabellings:
         _, alike = np.unique(profiles, axis=0, return_counts=True)
         return min(1.0, math.prod(map(math.factorial, alike.tolist())) / self.count)
 
+    @cached_property
+    def _sorted(self) -> tuple[Ints, Ints, Ints]:
+        """Each row's place in the order of strata and labels, and both in that order."""
+        order = np.lexsort((self.labels, self.strata))
+        return order.argsort(), self.labels[order], self.strata[order]
+
     def _drawn(self, piece: slice, labels: Ints, strata: Ints) -> Ints:
         rng = random_stream(self.seed, _STREAM, piece.start)
-        drawn = labels[np.argsort(strata + rng.random((piece.stop - piece.start, len(labels))) / 2, axis=1)]
+        shape = piece.stop - piece.start, len(labels)
+        if strata[-1] == 0 and len(labels) > _SHUFFLED_FROM:
+            drawn = rng.permuted(np.broadcast_to(labels, shape), axis=1)
+        else:
+            drawn = labels[np.argsort(strata + rng.random(shape) / 2, axis=1)]
         if piece.start == 0:
             drawn[0] = labels
         return drawn
@@ -82,7 +92,9 @@ def _count_up_to(labels: Ints, strata: Ints, limit: int) -> int | None:
     n_labels = int(labels.max()) + 1
     cells, sizes = np.unique(strata.astype(np.int64) * n_labels + labels, return_counts=True)
     total = 1
-    for stratum in np.split(sizes, np.flatnonzero(np.diff(cells // n_labels)) + 1):
+    starts = np.flatnonzero(np.diff(cells // n_labels, prepend=-1, append=-1))
+    for start, stop in pairwise(starts):
+        stratum = sizes[start:stop]
         # Each row outside the largest group at least doubles the count, which spares huge factorials.
         if stratum.sum() - stratum.max() > limit.bit_length():
             return None

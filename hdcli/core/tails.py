@@ -1,7 +1,7 @@
 """Tail probabilities of test statistics. Those below 1e-308 keep their logarithms.
 
-t and F come from the incomplete beta function's continued fraction, which gives the logarithm directly
-and spares the usual tests the time that SciPy takes to load.
+t and F come from the incomplete beta function's continued fraction, which gives the logarithm directly.
+SciPy would take longer to load than most tests take to run.
 """
 
 import math
@@ -18,12 +18,12 @@ _NORMAL_DF = 1e9
 
 
 def normal_p(z: Floats, alternative: str = "two-sided") -> PValues:
-    from scipy.special import log_ndtr, ndtr
-
-    lower, sides = (-np.abs(z), 2) if alternative == "two-sided" else (z if alternative == "less" else -z, 1)
-    values = sides * ndtr(lower)
-    rows = np.flatnonzero((values < 4 * TINY) & (lower > -1e150))
-    return PValues(values, rows, (log_ndtr(lower[rows]) + math.log(sides)) / math.log(10))
+    upper, sides = (np.abs(z), 2) if alternative == "two-sided" else (-z if alternative == "less" else z, 1)
+    values = np.fromiter(map(math.erfc, (upper * math.sqrt(0.5)).data), float, len(upper)) * (sides / 2)
+    rows = np.flatnonzero((values < 4 * TINY) & (upper < 1e150))
+    far = upper[rows]  # above 37, where these terms of Mills's ratio leave less than 1e-15
+    ratio = np.polyval([10395, -945, 105, -15, 3, -1, 1], far**-2) / far
+    return PValues(values, rows, (np.log(sides * ratio / math.sqrt(2 * math.pi)) - far**2 / 2) / math.log(10))
 
 
 def student_p(t: Floats, df: Degrees, alternative: str = "two-sided") -> PValues:

@@ -126,6 +126,8 @@ def test_tiny_p_values_in_groups_with_weights_and_decimal_commas(hd):
         ("term NOM_p-val FDR_q-val FWER_p-val", "NOM_p-val"),
         ("p_unadjusted p_corrected p_bonferroni", "p_unadjusted"),
         ("pos protein pct pH PVALUE_MLOG P_BOLT_LMM", "P_BOLT_LMM"),
+        ("BETA SE CHISQ_LINREG P_LINREG P_BOLT_LMM_INF P_BOLT_LMM", "P_BOLT_LMM"),
+        ("BETA SE P_LINREG P_BOLT_LMM_INF", "P_BOLT_LMM_INF"),
         ("BETA SE Tstat p.value p.value.NA Is.SPA", "p.value"),
         ("P-value Adjusted_P-value Old_P-value Old_Adjusted_P-value", "P-value"),
         ("P-VALUE PVALUE_MLOG P-VALUE_(TEXT) p_threshold", "P-VALUE"),

@@ -85,9 +85,12 @@ def test_equals_the_textbook_algorithm(test, name, gaps, monkeypatch):
     source, plan = ArraySource(values), design.plan(39, seed=3)
     tests = run.run_tests(source, design, test, Workers())
     adjusted = run.max_t_adjusted(source, design, test, tests, plan, Workers(threads=2))
-    if design.n_nuisance > 1:
-        values = residuals(values, design.basis[:, :-1])
-    null = np.array([magnitudes(values, settings, test, each) for each in design.arrangements(plan)])
+    if design.is_adjusted:
+        nuisance = [np.eye(2)[design.strata.codes], *settings.get("covariates", [])]
+        values = residuals(values, np.hstack(nuisance))
+    null = np.array(
+        [magnitudes(values, settings, test, each) for each in design.arrangements(plan, Workers())]
+    )
     np.testing.assert_allclose(adjusted, textbook(null[0], null))
 
 

@@ -35,6 +35,7 @@ def test_chi_square_equals_scipy():
 def test_tails_below_the_range_of_floats_keep_their_logarithms():
     cases = [
         (normal_p(np.array([100.0])), mpmath.erfc(100 / mpmath.sqrt(2))),
+        (normal_p(np.array([-37.6]), "less"), mpmath.erfc(37.6 / mpmath.sqrt(2)) / 2),
         (student_p(np.array([300.0]), 500), mpmath.betainc(250, 0.5, 0, 500 / 90500, regularized=True)),
         (chi_square_p(np.array([4000.0]), np.array([5])), mpmath.gammainc(2.5, 2000, regularized=True)),
     ]

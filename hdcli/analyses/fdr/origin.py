@@ -1,7 +1,7 @@
 """Where a table's p-values come from: a column of them, of their logarithms, or of test statistics."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from hdcli.analyses.column_names import (
@@ -105,7 +105,10 @@ def _recognised(rows: Rows, options: FdrOptions) -> Origin:
     columns = [name for name in rows.columns if name not in taken]
     for kind in (NEG_LOG10_P, P_VALUE) if options.neglog10 else (P_VALUE, NEG_LOG10_P):
         if (name := kind.find(columns, rows.name)) is not None:
-            return _of_column(name, options)
+            origin = _of_column(name, options)
+            if others := [each for each in kind.candidates(columns) if each != name]:
+                return replace(origin, notices=(f"Took {quoted(name)} over {listed(others)}; see --column",))
+            return origin
     if (name := _only_numbers(rows, columns)) is not None:
         return _of_column(name, options)
     if not options.neglog10 and (origin := _recognised_statistics(rows, columns, options)):

@@ -22,6 +22,7 @@ from hdcli.core.feature_tests.welch import GroupMoments
 from hdcli.core.moments import column_moments
 from hdcli.core.p_values import PValues
 from hdcli.core.preparation import most_variable
+from hdcli.core.shrinkage.fit import median
 from hdcli.core.store import by_columns
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed
@@ -230,9 +231,9 @@ def _notices(
         and (glance == 0).mean() > 0.5
     ):
         yield "Most cells are 0, which makes t-tests too hopeful when groups differ in size; see --test wilcoxon"
-    elif options.test not in ("welch", "ks") and design.groups is not None and design.n_nuisance == 1:
-        understated = GroupMoments.of(glance, design.groups).pooling_bias()
-        if len(understated) >= 20 and np.median(understated) > _POOLING_BIAS:
+    elif options.test not in ("welch", "ks") and design.groups is not None and not design.is_adjusted:
+        understated = GroupMoments.of(glance, design.grouping).pooling_bias()
+        if len(understated) >= 20 and median(understated) > _POOLING_BIAS:
             yield (
                 "The smaller groups vary more than the larger, which makes this test too hopeful; "
                 "--test welch allows for that"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdcli.analyses.groups import Groups, groups_of, levels
-from hdcli.core.arrays import Floats
+from hdcli.core.arrays import Bools, Floats
 from hdcli.core.feature_tests.design import (
     Confounded,
     Design,
@@ -40,7 +40,7 @@ def comparison(matrix: Matrix, options: FeatureTestOptions, workers: Workers) ->
         )
     else:
         found = _of_one_sample(matrix, options.mu)
-    n, k = found.design.basis.shape
+    n, k = len(found.design.basis), found.design.basis.shape[1] + found.design.n_strata
     if n <= k:
         raise InputError(
             f"{matrix.name}: {counted(n, 'pair' if found.design.pairs else 'sample')} and "
@@ -154,9 +154,11 @@ def _model(
     strata = None if blocking is None else levels(matrix, blocking)
     factors = {name: levels(matrix, name) for name in options.covariates if not matrix.is_numeric(name)}
     numbers = {name: _numbers(matrix, name) for name in options.covariates if name not in factors}
-    width = sum(len(each.names) for each in (groups, strata, *factors.values()) if each) + len(numbers)
+    if strata is None and factors and options.method != "maxt":  # the same model, and strata cost no columns
+        strata = factors.pop(max(factors, key=lambda name: len(factors[name].names)))
+    width = sum(len(each.names) for each in (groups, *factors.values()) if each) + len(numbers)
     workers.require(32 * matrix.shape[0] * width, f"A design of {width:,} columns")
-    covariates = [values[:, None] for values in numbers.values()]
+    covariates: list[Floats | Bools] = [values[:, None] for values in numbers.values()]
     covariates += [indicators(factor.codes)[:, 1:] for factor in factors.values()]
     try:
         design = model_design(

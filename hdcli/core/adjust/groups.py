@@ -58,7 +58,7 @@ def adjust_groups_in_place(
         cutoffs[group] = done.cutoff
 
     def together(alike: Ints) -> None:
-        rows = groups.rows[groups.bounds[alike, None] + np.arange(sizes[alike[0]])]
+        rows = groups.rows_of_alike(alike)
         own = None if weights is None else weights[rows]
         p.values[rows], rule, cutoffs[alike] = _adjusted_rows(
             p.values[rows], own, Rule(method, alpha, n_tests or 0)

@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from hdcli.core.arrays import Floats, Ints
+from hdcli.core.arrays import Bools, Floats, Ints
+from hdcli.core.feature_tests.strata import Strata
+from hdcli.core.grouping import Grouping
 from hdcli.core.permutations import Relabellings, relabellings
+from hdcli.core.workers import Workers
 
 # A column with less than this share of its length outside the span of the earlier ones adds nothing.
 _ALIASED = 1e-7
@@ -18,14 +22,13 @@ class Confounded(Exception):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Design:
-    """A linear model. Its columns are the intercept and strata, the covariates, and last the tested ones."""
+    """A linear model. Beside an intercept for each stratum, its columns are the covariates and then the tested ones."""
 
-    basis: Floats  # (n, k) orthonormal, spanning those columns in their order
+    basis: Floats  # (n, k) orthonormal, spanning those columns in their order, centred within strata
     triangle: Floats  # (q, q) from the tested columns' coefficients to their coordinates in the basis
-    n_fixed: int = 0  # leading columns that no rearrangement changes; 0 for one sample, whose signs flip
+    strata: Strata | None = None  # None for one sample, whose mean is what is tested
     groups: Ints | None = None  # codes from 0, the reference first
     target: Floats | None = None
-    strata: Ints | None = None
     pairs: tuple[Ints, Ints] | None = None  # the rows of the matrix whose differences are the sample
     center: float = 0.0  # of one sample under the null hypothesis
 
@@ -34,12 +37,25 @@ class Design:
         return len(self.triangle)
 
     @property
-    def n_nuisance(self) -> int:
+    def n_covariates(self) -> int:
         return self.basis.shape[1] - self.n_tested
 
     @property
+    def n_strata(self) -> int:
+        return 0 if self.strata is None else len(self.strata)
+
+    @property
+    def is_adjusted(self) -> bool:
+        return self.n_covariates > 0 or self.n_strata > 1
+
+    @property
     def is_one_sample(self) -> bool:
-        return not self.n_fixed
+        return self.strata is None
+
+    @cached_property
+    def grouping(self) -> Grouping:
+        assert self.groups is not None
+        return Grouping.of(self.groups)
 
     def response(self, block: Floats) -> Floats:
         """What is tested, from some columns of the matrix."""
@@ -53,31 +69,36 @@ class Design:
         n = len(self.basis)
         return (np.ones(n, dtype=int) if self.is_one_sample else np.arange(n))[None]
 
-    def rearranged_basis(self, arrangements: Ints, columns: slice = slice(None)) -> Floats:
+    def rearranged_basis(self, arrangements: Ints) -> Floats:
         """(columns, arrangements, n)."""
-        basis = np.ascontiguousarray(self.basis[:, columns].T)
+        basis = np.ascontiguousarray(self.basis.T)
         return basis[:, None] * arrangements if self.is_one_sample else basis.take(arrangements, axis=1)
 
     def plan(self, permutations: int, seed: int) -> Relabellings:
         n = len(self.basis)
-        if self.is_one_sample:  # a sign flip is a swap within a pair
+        if self.strata is None:  # a sign flip is a swap within a pair
             return relabellings(np.arange(2 * n) % 2, permutations, seed, np.arange(2 * n) // 2)
-        rows_of_a_group_are_alike = self.groups is not None and self.n_nuisance == self.n_fixed
-        labels = self.groups if self.groups is not None and rows_of_a_group_are_alike else np.arange(n)
-        return relabellings(labels, permutations, seed, self.strata)
+        # Without covariates, the rows of a group are alike.
+        labels = np.arange(n) if self.groups is None or self.n_covariates else self.groups
+        return relabellings(labels, permutations, seed, self.strata.codes)
 
-    def arrangements(self, plan: Relabellings) -> Ints:
-        """(count, n): a sign for each row, or the row of the design that each row takes."""
+    def arrangements(self, plan: Relabellings, workers: Workers) -> Ints:
+        """(count, n): a sign for each row, or a row of the design like the one that each row takes."""
         n = len(self.basis)
-        every = np.empty((plan.count, n), dtype=np.int8 if self.is_one_sample else np.min_scalar_type(n))
-        by_label = np.lexsort((plan.labels, plan.strata))
-        for piece in plan.pieces:
+        cells, first_alike = np.zeros(n, dtype=int), np.arange(n)
+        if self.groups is not None and not self.n_covariates:
+            cells = plan.strata * (self.n_tested + 1)
+            first_alike = np.zeros(self.n_strata * (self.n_tested + 1), dtype=int)
+            first_alike[(cells + self.groups)[::-1]] = np.arange(n)[::-1]
+        every = np.empty(
+            (plan.count, n), np.int8 if self.is_one_sample else np.min_scalar_type(first_alike.max())
+        )
+
+        def fill(piece: slice) -> None:
             labels = plan.read(piece)
-            if self.is_one_sample:
-                every[piece] = 1 - 2 * labels[:, ::2]
-            else:
-                takers = np.argsort(plan.strata * n + labels, axis=1, kind="stable")
-                np.put_along_axis(every[piece], takers, by_label[None], axis=1)
+            every[piece] = 1 - 2 * labels[:, ::2] if self.is_one_sample else first_alike[cells + labels]
+
+        list(workers.map(fill, plan.pieces))
         return every
 
 
@@ -93,40 +114,43 @@ def model_design(
     *,
     groups: Ints | None = None,
     target: Floats | None = None,
-    covariates: Sequence[Floats] = (),
+    covariates: Sequence[Floats | Bools] = (),
     strata: Ints | None = None,
 ) -> Design:
     """Of groups or a target. Each covariate is a matrix of one or more columns; aliased ones are left out."""
     tested = indicators(groups)[:, 1:] if groups is not None else np.reshape(np.asarray(target), (-1, 1))
-    fixed = indicators(np.zeros(len(tested), dtype=int) if strata is None else strata)
-    basis = fixed / np.sqrt(fixed.sum(axis=0))
-    for covariate in covariates:
-        basis = _extended(basis, covariate)
-    n_nuisance = basis.shape[1]
-    basis = _extended(basis, tested)
-    if basis.shape[1] < n_nuisance + tested.shape[1]:
+    within = Strata.single(len(tested)) if strata is None else Strata(strata)
+    basis, independent = _orthonormal(
+        np.vstack([each.T for each in (*covariates, tested)], dtype=float), within
+    )
+    if not all(independent[-tested.shape[1] :]):
         raise Confounded
     return Design(
-        basis=basis,
-        triangle=np.triu(basis[:, n_nuisance:].T @ (tested - tested.mean(axis=0))),
-        n_fixed=fixed.shape[1],
+        basis=basis.T,
+        triangle=np.triu(basis[-tested.shape[1] :] @ (tested - tested.mean(axis=0))),
+        strata=within,
         groups=groups,
         target=target,
-        strata=strata,
     )
 
 
-def indicators(codes: Ints) -> Floats:
-    return (codes[:, None] == np.arange(codes.max() + 1)).astype(float)
+def indicators(codes: Ints) -> Bools:
+    return (np.arange(codes.max() + 1)[:, None] == codes).T
 
 
-def _extended(basis: Floats, columns: Floats) -> Floats:
-    """By Gram-Schmidt, with a second pass to remove the rounding of the first."""
-    for column in columns.T:
-        centred = column - column.mean()
-        rest = centred - basis @ (centred @ basis)
-        rest -= basis @ (rest @ basis)
+def _orthonormal(rows: Floats, strata: Strata) -> tuple[Floats, list[bool]]:
+    """A basis, written over the rows, and which of them added to it.
+
+    By Gram-Schmidt, with a second pass to remove the rounding of the first.
+    """
+    rank, independent = 0, []
+    for row in rows:
+        rest = centred = row - row.mean()
+        for _ in range(2):
+            rest = strata.centred(rest[:, None])[:, 0]
+            rest -= (rows[:rank] @ rest) @ rows[:rank]
         length = np.linalg.norm(rest)
-        if length > _ALIASED * np.linalg.norm(centred) and np.ptp(column) > 0:
-            basis = np.column_stack([basis, rest / length])
-    return basis
+        independent.append(bool(length > _ALIASED * np.linalg.norm(centred) and np.ptp(row) > 0))
+        if independent[-1]:
+            rows[rank], rank = rest / length, rank + 1
+    return rows[:rank], independent

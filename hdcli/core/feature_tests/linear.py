@@ -1,11 +1,12 @@
 """Least squares for every feature at once, each over its own observed cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
-from hdcli.core.feature_tests.design import Design, indicators
+from hdcli.core.feature_tests.design import Design
+from hdcli.core.feature_tests.strata import Strata
 from hdcli.core.variance_prior import VariancePrior
 
 # A sum of squares this small beside that of the raw values is rounding.
@@ -55,27 +56,27 @@ def moderated(squares: Squares, prior: VariancePrior) -> Floats:
 class Response:
     """A block of features, made ready for products."""
 
-    values: Floats  # centred unless the mean is what is tested; 0 in the gaps
+    values: Floats  # centred within any strata; 0 in the gaps
     observed: Floats | None  # 1 or 0 for each cell; None without gaps
-    count: Ints
+    strata: Strata | None
+    df: Ints  # the observed cells, less the strata that hold any
     total: Floats  # the sum of squares of `values`
     rounding: Floats  # sums of squares up to this are zero
 
     @staticmethod
-    def of(block: Floats, center: bool) -> "Response":
-        sums, observed, count = block.sum(axis=0), None, np.full(block.shape[1], len(block))
-        if np.isnan(sums).any():
+    def of(block: Floats, strata: Strata | None) -> "Response":
+        squares, observed, df = _column_squares(block), None, np.full(block.shape[1], len(block))
+        if np.isnan(squares).any():
             gaps = np.isnan(block)
             block, observed = np.where(gaps, 0.0, block), (~gaps).astype(float)
-            sums, count = block.sum(axis=0), len(block) - gaps.sum(axis=0)
-        mean = sums / np.maximum(count, 1) if center else np.zeros(len(sums))
-        values = block - mean
-        if observed is not None:
-            values *= observed
+            squares, df = _column_squares(block), df - gaps.sum(axis=0)
+        if strata is None:
+            return Response(block, observed, None, df, squares, _ROUNDING * squares)
+        values, rounding = strata.centred(block, observed), _ROUNDING * squares
         total = _column_squares(values)
-        rounding = _ROUNDING * (total + count * mean**2)
-        values[:, total <= rounding] = 0.0
-        return Response(values, observed, count, np.where(total <= rounding, 0.0, total), rounding)
+        values[:, total <= rounding] = total[total <= rounding] = 0.0
+        df -= np.count_nonzero(strata.counts(observed), axis=0)
+        return Response(values, observed, strata, df, total, rounding)
 
 
 def _column_squares(values: Floats) -> Floats:
@@ -85,20 +86,27 @@ def _column_squares(values: Floats) -> Floats:
 class _Projection:
     """Features on basis columns (k, arrangements, n).
 
-    Over a feature's observed cells the columns are no longer orthonormal, so its Gram matrix is factored,
-    by Cholesky's method along the leading axes. An aliased column gets a zero and is skipped, as in R.
+    Over a feature's observed cells the columns are no longer orthonormal, nor centred. So the Gram matrix of
+    the centred ones is factored, by Cholesky's method along the leading axes. An aliased column gets a zero
+    and is skipped, as in R.
     """
 
-    def __init__(self, basis: Floats, values: Floats, observed: Floats | None) -> None:
-        self.coordinates = _products(basis, values)  # (k, arrangements, features)
+    def __init__(self, basis: Floats, response: Response) -> None:
+        observed, strata = response.observed, response.strata
+        self.coordinates = _products(basis, response.values)  # (k, arrangements, features)
         self.inverse_pivots = np.ones((len(basis), 1, 1))
         self._lower: Floats | None = None
         if observed is None:
             return
         self.inverse_pivots = np.empty_like(self.coordinates)
         self._lower = lower = np.empty((len(basis), *self.coordinates.shape))
+        if strata is not None:
+            means = strata.coordinates(basis.reshape(-1, basis.shape[2]), observed)
+            means = means.reshape(len(strata), *self.coordinates.shape)
         for j in range(len(basis)):
             column = _products(basis[j:] * basis[j], observed)
+            if strata is not None:
+                column -= np.einsum("si...,s...->i...", means[:, j:], means[:, j])
             if j:
                 column -= np.einsum("im...,m...->i...", lower[j:, :j], lower[j, :j])
                 self.coordinates[j] -= np.einsum("m...,m...->...", lower[j, :j], self.coordinates[:j])
@@ -127,20 +135,21 @@ def _products(basis: Floats, values: Floats) -> Floats:
 
 
 def _residuals(response: Response, basis: Floats) -> tuple[Floats, _Projection]:
-    projection = _Projection(basis.T[:, None], response.values, response.observed)
-    residuals = basis @ projection.coefficients()[:, 0]
-    np.subtract(response.values, residuals, out=residuals)
+    projection = _Projection(basis.T[:, None], response)
+    fitted = basis @ projection.coefficients()[:, 0]
     if response.observed is not None:
-        residuals *= response.observed
-    return residuals, projection
+        fitted *= response.observed
+        if response.strata is not None:
+            fitted = response.strata.centred(fitted, response.observed)
+    return np.subtract(response.values, fitted, out=fitted), projection
 
 
 def fit_block(block: Floats, design: Design) -> LinearFit:
-    response = Response.of(block, center=not design.is_one_sample)
+    response = Response.of(block, design.strata)
     residuals, projection = _residuals(response, design.basis)
-    within, tested = _column_squares(residuals), slice(design.n_nuisance, None)
+    within, tested = _column_squares(residuals), slice(design.n_covariates, None)
     df_between = np.broadcast_to(projection.rank(tested)[0], within.shape)
-    df_within = response.count - projection.rank()[0]
+    df_within = response.df - projection.rank()[0]
     within[(within <= response.rounding) | (df_within == 0)] = 0.0
     coefficients = np.linalg.inv(design.triangle) @ projection.coefficients()[tested, 0]
     if design.n_tested == 1:
@@ -157,7 +166,7 @@ def fit_block(block: Floats, design: Design) -> LinearFit:
 def _range_of_means(differences: Floats, response: Response, design: Design) -> Floats:
     means = np.vstack([np.zeros(differences.shape[1]), differences])
     if response.observed is not None and design.groups is not None:
-        means[indicators(design.groups).T @ response.observed == 0] = np.nan
+        means[design.grouping.sums(response.observed) == 0] = np.nan
     return np.fmax.reduce(means) - np.fmin.reduce(means)
 
 
@@ -165,22 +174,17 @@ class Rearranged:
     """The analysis of variance under rearrangements, of the residuals from the covariates (Freedman and Lane)."""
 
     def __init__(self, block: Floats, design: Design) -> None:
-        self._design, self._response = design, Response.of(block, center=not design.is_one_sample)
-        self._values = self._response.values
-        if design.n_nuisance > 1:
-            self._values = _residuals(self._response, design.basis[:, : design.n_nuisance])[0]
-        self._total = _column_squares(self._values)
+        response = Response.of(block, design.strata)
+        if design.n_covariates:
+            residuals = _residuals(response, design.basis[:, : design.n_covariates])[0]
+            response = replace(response, values=residuals, total=_column_squares(residuals))
+        self._design, self._response = design, response
 
     def squares(self, arrangements: Ints) -> Squares:
         design, response = self._design, self._response
-        # Without gaps, the residuals stay orthogonal to the columns that no rearrangement changes.
-        skipped = design.n_fixed if response.observed is None else 0
-        basis = design.rearranged_basis(arrangements, slice(skipped, None))
-        projection, tested = (
-            _Projection(basis, self._values, response.observed),
-            slice(-design.n_tested, None),
-        )
+        projection = _Projection(design.rearranged_basis(arrangements), response)
+        tested = slice(design.n_covariates, None)
         between = projection.explained(tested)
-        within = self._total - (between if len(basis) == design.n_tested else projection.explained())
-        np.maximum(within, 1e-12 * self._total, out=within)  # the subtraction resolves no less
-        return Squares(between, within, projection.rank(tested), response.count - skipped - projection.rank())
+        within = response.total - (projection.explained() if design.n_covariates else between)
+        np.maximum(within, 1e-12 * response.total, out=within)  # the subtraction resolves no less
+        return Squares(between, within, projection.rank(tested), response.df - projection.rank())

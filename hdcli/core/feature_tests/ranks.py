@@ -7,10 +7,12 @@ import numpy as np
 
 from hdcli.core.arrays import Bools, Floats, Ints
 from hdcli.core.feature_tests import rank_tails
-from hdcli.core.feature_tests.design import Design, indicators
+from hdcli.core.feature_tests.design import Design
 from hdcli.core.feature_tests.linear import Rearranged, ratio
+from hdcli.core.grouping import Grouping
 from hdcli.core.p_values import PValues
 from hdcli.core.tails import chi_square_p, normal_p, student_p
+from hdcli.core.workers import Workers
 
 _MOST_LISTED = 1024
 # With fewer samples, the t approximation to Spearman's rho is too hopeful in the far tail.
@@ -69,7 +71,7 @@ def rank_test(block: Floats, design: Design) -> tuple[Floats, Floats]:
     """The statistics and the logarithms of their p-values. A design's target must be given in ranks."""
     ranks = ranks_under(block, design)
     if design.groups is not None:
-        statistic, log_p = _between_groups(ranks, design.groups)
+        statistic, log_p = _between_groups(ranks, design.grouping)
     elif design.target is not None:
         statistic, log_p = _spearman(ranks, design.target)
     else:
@@ -78,7 +80,7 @@ def rank_test(block: Floats, design: Design) -> tuple[Floats, Floats]:
     if len(tied) and len(block) <= _MOST_LISTED and (plan := design.plan(_MOST_LISTED - 1, seed=0)).exact:
         rearranged = Rearranged(ranks.values[:, tied], design)
         observed = score_statistics(rearranged, design.unchanged) * (1 - 1e-9) - 1e-12
-        reached = ~(score_statistics(rearranged, design.arrangements(plan)) < observed)
+        reached = ~(score_statistics(rearranged, design.arrangements(plan, Workers(memory=0))) < observed)
         log_p[tied] = np.log(reached.mean(axis=0))
     return statistic, log_p
 
@@ -136,11 +138,10 @@ def _short_spearman_log_p(rho: Floats, n: Floats) -> Floats:
     return _correlation_log_p(corrected * np.sqrt((n - 1) / (df + 1)), df)
 
 
-def _between_groups(ranks: Ranks, groups: Ints) -> tuple[Floats, Floats]:
-    n, members = ranks.count, indicators(groups).T
-    centred, sizes = _centred(ranks), np.rint(members @ ~np.isnan(ranks.values)).astype(int)
-    excess, squares = members @ centred, np.einsum("ij,ij->j", centred, centred)
-    if len(members) == 2:
+def _between_groups(ranks: Ranks, groups: Grouping) -> tuple[Floats, Floats]:
+    n, centred, sizes = ranks.count, _centred(ranks), groups.sums(~np.isnan(ranks.values)).astype(int)
+    excess, squares = groups.sums(centred), np.einsum("ij,ij->j", centred, centred)
+    if len(sizes) == 2:
         variance = ratio(sizes[0] * sizes[1] * squares, n * (n - 1))
         statistic, log_p = ratio(excess[1], np.sqrt(variance)), _normal_log_p(excess[1], variance)
         _exact_rank_sums(log_p, excess[1], np.sort(sizes, axis=0), ranks.largest_tie == 1)

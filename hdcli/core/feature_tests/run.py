@@ -43,7 +43,7 @@ class FeatureTests:
 
 def run_tests(source: Source, design: Design, test: str, workers: Workers) -> FeatureTests:
     """`test` is moderated, t, welch, wilcoxon or ks."""
-    blocks = _blocks(source, design, 16, workers)
+    blocks = _blocks(source, design, min(16, 1 + BLOCK_CELLS // source.shape[0]), workers)
     if _is_linear(test, design):
         fit = _joined(list(workers.distribute(_fit_columns, blocks, source, design, label="Testing")))
         prior = (
@@ -52,7 +52,10 @@ def run_tests(source: Source, design: Design, test: str, workers: Workers) -> Fe
             else _NO_PRIOR
         )
         return _linear_tests(fit, prior, design, workers)
-    parts = workers.distribute(_test_columns, blocks, source, design, _ranked(design), test, label="Testing")
+    if test == "welch":
+        parts = workers.distribute(_welch_columns, blocks, source, design, label="Testing")
+        return _f_tests(design, workers, *np.hstack(list(parts)))
+    parts = workers.distribute(_rank_columns, blocks, source, design, _ranked(design), test, label="Testing")
     effect, se, statistic, log10_p = np.hstack(list(parts))
     return FeatureTests(effect, se, statistic, PValues.from_log10(log10_p))
 
@@ -66,7 +69,7 @@ def max_t_adjusted(
     pieces = [
         (columns, np.isnan(tests.p.values[columns])) for columns in _blocks(source, design, 256, workers)
     ]
-    shared = (source, design, test, tests.prior, design.arrangements(plan))
+    shared = (source, design, test, tests.prior, design.arrangements(plan, workers))
     return max_t.step_down(workers.distribute(_cover_columns, pieces, *shared, label="Permuting"), plan.count)
 
 
@@ -81,12 +84,18 @@ def _ranked(design: Design) -> Design:
 
 
 def _blocks(source: Source, design: Design, least_width: int, workers: Workers) -> list[slice]:
-    """Whole columns. A feature with gaps also takes a Gram matrix."""
-    cells = max(source.shape[0], design.basis.shape[1] ** 2 // 4)
+    """Whole columns."""
+    cells = max(source.shape[0], _cells_with_gaps(design) // 4)
     affordable = workers.spare_memory // 2 // (8 * _COPIES * workers.threads * cells)
     if not affordable:
         workers.require(8 * _COPIES * workers.threads * cells, "Testing one feature on each thread")
     return spans(source.shape[1], min(max(BLOCK_CELLS // 4 // cells, least_width), affordable, 4096))
+
+
+def _cells_with_gaps(design: Design) -> int:
+    """Such a feature has its own Gram matrix, and its own means of the columns in each stratum."""
+    k = design.basis.shape[1]
+    return k * (k + 1 + design.n_strata)
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -108,26 +117,39 @@ def _linear_tests(fit: LinearFit, prior: VariancePrior, design: Design, workers:
     se, f = fit.unscaled_se * np.sqrt(moderated(squares, prior)), squares.f(prior)
     # As in limma, the prior cannot be worth more than all the features together.
     df = np.minimum(squares.df_within + prior.df, squares.df_within.sum())
+    return replace(_f_tests(design, workers, fit.effect, se, f, squares.df_between, df), prior=prior)
+
+
+def _welch_columns(columns: slice, source: Source, design: Design) -> Floats:
+    moments = GroupMoments.of(source.read(columns=columns), design.grouping)
+    return np.array([*moments.effect(), moments.f(), *moments.df()])
+
+
+def _f_tests(
+    design: Design,
+    workers: Workers,
+    effect: Floats,
+    se: Floats,
+    f: Floats,
+    df_between: Ints,
+    df_within: Floats,
+) -> FeatureTests:
+    """The tails take many steps, so they are found for many more features at once than a block holds."""
     parts = workers.map(
-        lambda span: fisher_p(f[span], squares.df_between[span], df[span]), spans(len(f), 2**14)
+        lambda span: fisher_p(f[span], df_between[span], df_within[span]), spans(len(f), 2**14)
     )
-    statistic = np.copysign(np.sqrt(f), fit.effect) if design.n_tested == 1 else f
-    return FeatureTests(fit.effect, se, statistic, PValues.joined(list(parts)), prior)
+    statistic = np.copysign(np.sqrt(f), effect) if design.n_tested == 1 else f
+    return FeatureTests(effect, se, statistic, PValues.joined(list(parts)))
 
 
-def _test_columns(columns: slice, source: Source, design: Design, ranked: Design, test: str) -> Floats:
+def _rank_columns(columns: slice, source: Source, design: Design, ranked: Design, test: str) -> Floats:
     """Effect, standard error, statistic and log10 p. The effect is in the data's units, whatever the test."""
     block = design.response(source.read(columns=columns))
     if design.groups is None:
         fit = fit_block(block, design)
         effect, se = fit.effect, fit.unscaled_se * np.sqrt(fit.squares.variance)
     else:
-        moments = GroupMoments.of(block, design.groups)
-        effect, se = moments.effect()
-    if test == "welch":
-        f = moments.f()
-        statistic = np.copysign(np.sqrt(f), effect) if design.n_tested == 1 else f
-        return np.array([effect, se, statistic, fisher_p(f, *moments.df()).log10()])
+        effect, se = GroupMoments.of(block, design.grouping).effect()
     if test == "ks" and design.groups is not None:
         from hdcli.core.feature_tests.kolmogorov import ks_test
 
@@ -148,10 +170,14 @@ def _cover_columns(
     columns, untested = piece
     block = design.response(source.read(columns=columns))
     score = _scorer(block, design, test, prior)
-    k = design.basis.shape[1]
-    cells = max(len(block) * k // 2, block.shape[1] * (k * k if np.isnan(block).any() else k) // 2, 1)
+    k = design.basis.shape[1] + 1
+    cells = (
+        max(len(block) * k, block.shape[1] * (_cells_with_gaps(design) if np.isnan(block).any() else k)) // 2
+    )
     masked = (lambda each: np.where(untested, np.nan, score(each))) if untested.any() else score
-    return max_t.block_cover(masked, design.unchanged, arrangements, max(1, BLOCK_CELLS // 8 // cells))
+    # A batch stays in cache, unless it would then be too small for a matrix product to gain anything.
+    batch = max(1, BLOCK_CELLS // 8 // cells, min(16, 4 * BLOCK_CELLS // cells) * (len(block) > 10_000))
+    return max_t.block_cover(masked, design.unchanged, arrangements, batch)
 
 
 def _scorer(block: Floats, design: Design, test: str, prior: VariancePrior) -> max_t.Scorer:

@@ -6,6 +6,8 @@ import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.feature_tests.linear import Response, ratio
+from hdcli.core.feature_tests.strata import Strata
+from hdcli.core.grouping import Grouping
 from hdcli.core.moments import block_moments
 
 
@@ -18,8 +20,8 @@ class GroupMoments:
     error: Floats  # the mean's sampling variance; NaN with fewer than two cells
 
     @staticmethod
-    def of(block: Floats, groups: Ints) -> "GroupMoments":
-        parts = [block_moments(block[groups == group]) for group in range(groups.max() + 1)]
+    def of(block: Floats, groups: Grouping) -> "GroupMoments":
+        parts = [block_moments(block[rows]) for rows in groups.members]
         count = np.array([part.count for part in parts])
         squares = np.array([np.where(part.constant, 0.0, part.squares) for part in parts])
         mean = np.where(count > 0, [part.mean for part in parts], np.nan)
@@ -69,7 +71,7 @@ class RearrangedGroups:
     """The groups' moments under rearrangements of the rows, by matrix products."""
 
     def __init__(self, block: Floats, groups: Ints) -> None:
-        self._groups, self._response = groups, Response.of(block, center=True)
+        self._groups, self._response = groups, Response.of(block, Strata.single(len(groups)))
         self._squared = self._response.values**2
 
     def moments(self, arrangements: Ints) -> GroupMoments:

@@ -41,7 +41,7 @@ def _key_numbers(result: Result) -> dict[str, object]:
         sizes = [f"{quoted(name, 20)} ({size:,})" for name, size in scalars["groups"].items()]
         more = f" and {len(sizes) - _SHOWN_GROUPS:,} more" if len(sizes) > _SHOWN_GROUPS else ""
         items["Groups"] = ", ".join(sizes[:_SHOWN_GROUPS]) + more
-    if compared.design.n_nuisance > 1:
+    if compared.design.is_adjusted:
         items["Adjusted for"] = listed(options.named[1:])
     items["Effect"] = compared.effect
     items["Method"] = method_line(options.method)

@@ -50,6 +50,12 @@ for (input in c("complete", "gaps")) {
   if (input == "complete") {
     table <- topTable(eBayes(lmFit(y, model.matrix(~ age + three, samples))), coef = 3:4, number = p, sort.by = "none")
     keep("three", NA, NA, table$F, table$P.Value)
+  } else {
+    # limma's own F takes the correlation of the coefficients from the design without gaps. This is each
+    # feature's exact F, with limma's moderated variance and degrees of freedom.
+    fit <- eBayes(lmFit(y, model.matrix(~ age + three, samples)))
+    f <- apply(y, 1, function(v) anova(lm(v ~ age + three, samples))["three", "Mean Sq"]) / fit$s2.post
+    keep("three", NA, NA, f, pf(f, 2, fit$df.total, lower.tail = FALSE))
   }
   each("t_three", function(v) {
     row <- anova(lm(v ~ age + three, samples))["three", ]
