@@ -99,7 +99,8 @@ class Job:
         Format.of(self.output.output or "").check(*next(iter(sizes.values())), workers)
         for name, size in sizes.items():
             Format.of(self._in_out_dir(name)).check(*size, workers)
-        return list(sizes)[: 1 if self.output.out_dir is None else None]
+        written = list(sizes)[: 1 if self.output.out_dir is None else None]
+        return [*written, "figure"] if self.figure.plot else written
 
     def _in_out_dir(self, table: str) -> str:
         return os.path.join(self.output.out_dir or "", f"{table}.{(self.output.format or 'csv').lstrip('.')}")

@@ -48,7 +48,7 @@ class Workers:
     cluster: str | None = None  # where `distribute` sends its pieces
     track: Tracker = untracked
     # An analysis calls this before its work, so that an output which cannot take a table refuses early.
-    # It returns those of the tables that will be written.
+    # It returns those of the tables that will be written, and "figure" if one will be drawn.
     announce: Callable[[TableSizes], list[str]] = _none_written
 
     def map(

@@ -20,25 +20,35 @@ from hdcli.tables.grid import Grid
 from hdcli.tables.parquet_slabs import open_parquet, slab_source
 from hdcli.tables.typed import PIECE_ROWS, Piece, passes_through, rows_to_read, typed_grid
 
-# With more columns than this, a page of each no longer fits in memory at once.
+# With more columns than this, a page of each no longer fits in memory at once, so a matrix is read by columns.
 _MANY_COLUMNS = 32
 
 
 def parquet_grid(file: Any, name: str, options: TableOptions, workers: Workers) -> Grid:
     source, schema = _with_schema(partial(open_parquet, file), "schema_arrow")
     metadata = source.metadata
-    is_flat = not any(map(pa.types.is_nested, set(schema.types)))
-    if is_flat and len(schema) > _MANY_COLUMNS:
+    is_flat = _is_flat(schema)
+    if is_flat and len(schema) > _MANY_COLUMNS and not passes_through(options):
         read = partial(source.reader.read_row_group, use_threads=False)
         groups = range(metadata.num_row_groups)
         parts = (Part(metadata.row_group(group).num_rows, partial(read, group)) for group in groups)
     else:
-        batches = open_parquet(file, metadata=metadata, buffer_size=2**20).iter_batches(
-            PIECE_ROWS if is_flat else 2048
-        )
+        step = _rows_in_batch(metadata, is_flat)
+        batches = open_parquet(file, metadata=metadata, buffer_size=2**20).iter_batches(step)
         parts = (Part(len(batch), batch.select) for batch in batches)
     files = {file: metadata} if isinstance(file, str) else {}
     return _grid(parts, schema, metadata.num_rows, name, options, workers, files)
+
+
+def _is_flat(schema: Any) -> bool:
+    return not any(map(pa.types.is_nested, set(schema.types)))
+
+
+def _rows_in_batch(metadata: Any, is_flat: bool) -> int:
+    """A few MiB, by the first row group. Lists may take much more than they do in the file."""
+    group = metadata.row_group(0) if metadata.num_row_groups else None
+    row_bytes = 1 + (group.total_byte_size // max(1, group.num_rows) if group else 0)
+    return max(16, min(PIECE_ROWS if is_flat else 2048, 2**21 // row_bytes))
 
 
 def parquet_folder_grid(path: str, options: TableOptions, workers: Workers) -> Grid:
@@ -55,7 +65,8 @@ def parquet_folder_grid(path: str, options: TableOptions, workers: Workers) -> G
         for fragment in files.get_fragments():
             if sorted(fragment.physical_schema.names) != sorted(names):
                 raise InputError(f"{fragment.path} has other columns than {files.files[0]}")
-            batches = fragment.to_batches(schema, batch_size=PIECE_ROWS, batch_readahead=1)
+            step = _rows_in_batch(fragment.metadata, _is_flat(schema))
+            batches = fragment.to_batches(schema, batch_size=step, batch_readahead=1)
             yield from (Part(len(batch), batch.select) for batch in batches)
 
     described = {each.path: each.metadata for each in files.get_fragments()} if workers.cluster else {}

@@ -26,7 +26,7 @@ def to_arrow(table: Table, n_rows: int | None = None) -> Any:
     n_rows = table.n_rows if n_rows is None else min(n_rows, table.n_rows)
     if table.input_rows is None:
         return _with_parts([], table, slice(0, n_rows))
-    return next(_with_input_rows(table, table.input_rows, n_rows, n_rows))[:n_rows]
+    return next(_with_input_rows(table, table.input_rows, n_rows, n_rows, math.inf))[:n_rows]
 
 
 def row_groups(table: Table, workers: Workers) -> Iterator[Any]:
@@ -34,7 +34,7 @@ def row_groups(table: Table, workers: Workers) -> Iterator[Any]:
     table, step = with_typed_labels(table), _group_rows(table.n_rows, len(table.names), workers)
     if table.input_rows is None:
         return (_with_parts([], table, rows) for rows in spans(table.n_rows, step) or [slice(0, 0)])
-    return _with_input_rows(table, table.input_rows, table.n_rows, step)
+    return _with_input_rows(table, table.input_rows, table.n_rows, step, workers.spare_memory / 8)
 
 
 def _group_rows(n_rows: int, n_columns: int, workers: Workers) -> int:
@@ -50,15 +50,16 @@ def parquet_bytes(n_rows: int, n_columns: int, workers: Workers) -> int:
     return n_columns * (_COLUMN_BYTES + _CELL_BYTES * step + _CHUNK_BYTES * math.ceil(n_rows / step))
 
 
-def _with_input_rows(table: Table, rows: Rows, n_rows: int, step: int) -> Iterator[Any]:
-    """Groups of whole pieces, each with `step` rows or a few more."""
-    held, start = [], 0
+def _with_input_rows(table: Table, rows: Rows, n_rows: int, step: int, most_bytes: float) -> Iterator[Any]:
+    """Groups of whole pieces, each with `step` rows or a few more, or fewer if they fill `most_bytes`."""
+    held, start, n_bytes = [], 0, 0
     for columns, stop in zip(typed_batches(rows, n_rows), rows.bounds[1:].tolist(), strict=False):
         held.append(columns)
-        if stop - start >= step or stop >= n_rows:
+        n_bytes += sum(cells.nbytes for cells in columns)
+        if stop - start >= step or stop >= n_rows or n_bytes > most_bytes:
             chunked = [pa.chunked_array(chunks) for chunks in zip(*held, strict=True)]
             yield _with_parts(chunked, table, slice(start, stop))
-            held, start = [], stop
+            held, start, n_bytes = [], stop, 0
 
 
 def _with_parts(leading: list[Any], table: Table, rows: slice) -> Any:
