@@ -49,7 +49,8 @@ def test_the_gradient_matches_finite_differences(activation, activate_output):
     design = Design(
         rank=2, activation=activation, hidden=3, activate_output=activate_output, most_steps=1, seed=0
     )
-    problem = Problem(source, whole_spectrum(source, workers, centred=False).components(5, workers), design)
+    components = whole_spectrum(source, workers, centred=False).components(5, workers)
+    problem = Problem(source, components.squares, components.loadings, design, workers)
     examples = problem.examples(np.arange(15))
     start = problem.start(*examples)
     weights, direction = start + 0.3 * rng.normal(size=start.shape), rng.normal(size=start.shape)
@@ -57,6 +58,13 @@ def test_the_gradient_matches_finite_differences(activation, activate_output):
     assert problem.error_and_gradient(weights, *examples)[1] @ direction == pytest.approx(
         (above - below) / 2e-6
     )
+
+
+def test_a_network_too_large_for_the_budget_is_refused_before_any_fit(hd, monkeypatch):
+    monkeypatch.setattr("hdcli.analyses.pca.autoencoder.choose_rank", None)
+    np.save("in.npy", arc(12, 20_000, 0))
+    options = ("--method", "autoencoder", "--hidden", 500, "--memory", "250M")
+    assert "--hidden 500 needs" in hd("pca", "in.npy", *options, code=2).said
 
 
 def test_the_seed_decides_and_the_threads_do_not(hd):

@@ -190,6 +190,17 @@ def test_threads_and_a_small_budget_change_nothing(tmp_path, shape, options):
     assert_allclose(block(scarce, "scores"), block(plenty, "scores"), atol=1e-7)
 
 
+@pytest.mark.parametrize("shape", [(900, 1300), (1300, 900)])
+def test_a_file_is_searched_through_a_copy_in_single_precision(tmp_path, monkeypatch, shape):
+    monkeypatch.setattr(iterative, "_WIDEST_GRAM", 0)
+    monkeypatch.setattr(operators.DoubleProducts, "__call__", None)
+    np.save(tmp_path / "in.npy", values := np.random.default_rng(0).normal(size=shape))
+    workers = Workers(threads=2, memory=200 * 2**20)
+    result = pca(str(tmp_path / "in.npy"), PcaOptions(components=3), MatrixOptions(), workers)
+    assert not result.details.projection.prepared.in_memory
+    assert_equal_to_svd(result, values - values.mean(axis=0), 3, 1e-5)
+
+
 def test_scores_too_many_for_memory_go_to_scratch(tmp_path):
     values = np.random.default_rng(3).normal(0, np.arange(1, 41), (40_000, 40))
     np.save(tmp_path / "in.npy", values)

@@ -135,11 +135,11 @@ def _fitted(
         )
         choice = choose_rank(filled, preparation, options, workers)
         return on_observed_cells(prepared, preparation, n_observed, choice, options, workers)
-    choice = choose_rank(prepared.source, preparation, options, workers)
     if options.method == "autoencoder":
         from hdcli.analyses.pca.autoencoder import by_autoencoder
 
-        return by_autoencoder(dataset, preparation, choice, options, workers), choice
+        return by_autoencoder(dataset, prepared.source, preparation, options, workers)
+    choice = choose_rank(prepared.source, preparation, options, workers)
     if options.method == "ppca":
         from hdcli.analyses.pca.probabilistic import on_complete_data
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from hdcli.analyses.loading import Dataset
-from hdcli.analyses.pca.choice import Choice
+from hdcli.analyses.pca.choice import DEFAULT_COUNT, Choice, choose_rank
 from hdcli.analyses.pca.fit import Fit, by_svd
-from hdcli.core.blocks import ArraySource
-from hdcli.core.pca.autoencoder import fit_autoencoder, rows_to_learn_from
+from hdcli.core.blocks import ArraySource, Source
+from hdcli.core.pca.autoencoder import fit_autoencoder, require_room, rows_to_learn_from
 from hdcli.core.pca.projection import squared_residuals
 from hdcli.core.pca.training import Design
 from hdcli.core.preparation import Preparation
@@ -20,9 +20,8 @@ _FEWEST_ROWS_TO_HOLD_OUT = 10
 
 
 def by_autoencoder(
-    dataset: Dataset, preparation: Preparation, choice: Choice, options: PcaOptions, workers: Workers
-) -> Fit:
-    source, total = choice.spectrum.source, choice.spectrum.total
+    dataset: Dataset, source: Source, preparation: Preparation, options: PcaOptions, workers: Workers
+) -> tuple[Fit, Choice]:
     n = source.shape[0]
     if n < _FEWEST_ROWS_TO_HOLD_OUT:
         raise InputError(
@@ -31,18 +30,22 @@ def by_autoencoder(
     most = rows_to_learn_from(n) - 1
     if (options.count or 0) > most:
         raise InputError(f"-k {options.count} is too many: with rows held out, at most {most} can be judged")
-    if not choice.count:
-        return replace(
-            by_svd(choice, workers), notices=("With no component, there is no autoencoder to train",)
-        )
     design = Design(
-        rank=min(choice.count, most),
+        rank=min(options.count or (1 if options.components else DEFAULT_COUNT), most, source.shape[1]),
         activation=options.activation or "",
         hidden=options.hidden or 0,
         activate_output=options.activate_output,
         most_steps=options.max_steps or 0,
         seed=options.seed,
     )
+    require_room(source, design, workers)
+    choice = choose_rank(source, preparation, options, workers)
+    if not choice.count:
+        return replace(
+            by_svd(choice, workers), notices=("With no component, there is no autoencoder to train",)
+        ), choice
+    design, total = replace(design, rank=min(choice.count, most)), choice.spectrum.total
+    require_room(source, design, workers)
     recipe = dataset.recipe(center=options.center, scale=options.scale)
     network, held_out = fit_autoencoder(dataset.matrix.source, recipe, preparation, design, workers)
     scores = network.encode(source, workers)
@@ -56,7 +59,7 @@ def by_autoencoder(
     unfinished = (
         f"The autoencoder was still improving after {counted(design.most_steps, 'step')}; see --max-steps"
     )
-    return Fit(
+    fit = Fit(
         projector=network,
         scores=ArraySource(scores),
         loadings=network.encoder / np.linalg.norm(network.encoder, axis=0),
@@ -72,3 +75,4 @@ def by_autoencoder(
         },
         notices=() if held_out.converged else (unfinished,),
     )
+    return fit, choice

@@ -9,6 +9,7 @@ from hdcli.core.arrays import Floats, Ints
 from hdcli.core.blocks import Source
 from hdcli.errors import InputError
 from hdcli.tables.matrix import Matrix
+from hdcli.tables.text_column import TextColumn
 
 _MOST_ROWS = 5000
 _MOST_LABELS = 50
@@ -30,11 +31,11 @@ def tracked_labels(matrix: Matrix, scores: Source) -> list[Tracked | None]:
     rows = np.linspace(0, matrix.shape[0] - 1, min(matrix.shape[0], _MOST_ROWS)).astype(int)
     sampled = scores.read(rows)
     for name in list(matrix.labels)[:_MOST_LABELS]:
-        sample = replace(matrix, labels={name: matrix.labels[name][rows]})
+        sample = replace(matrix, labels={name: TextColumn.of(matrix.labels[name][rows])})
         present = np.flatnonzero(~sample.absent(name))
         if len(present) < 4:
             continue
-        sample = replace(sample, labels={name: sample.labels[name][present]})
+        sample = replace(sample, labels={name: sample.labels[name].take(present)})
         shares, freedom = _explained(sample, name, sampled[present])
         if not 0 < freedom <= len(present) / 2:
             continue

@@ -10,8 +10,9 @@ from scipy.optimize import minimize
 from hdcli.core.arrays import Floats, Ints, random_stream
 from hdcli.core.blocks import ArraySource, Source, Subset
 from hdcli.core.pca.network import Network
+from hdcli.core.pca.passes import is_wide
 from hdcli.core.pca.projection import Projector, Subspace, squared_residuals
-from hdcli.core.pca.spectrum import Components, leading_spectrum
+from hdcli.core.pca.spectrum import leading_spectrum, prefers_iteration
 from hdcli.core.pca.training import Design, Problem
 from hdcli.core.preparation import Preparation, Recipe, fit_preparation
 from hdcli.core.workers import Workers, blas_threads
@@ -40,20 +41,27 @@ def rows_to_learn_from(n: int) -> int:
     return n - round(_SET_ASIDE * n)
 
 
+def require_room(source: Source, design: Design, workers: Workers) -> None:
+    (n, p), count = source.shape, _n_coordinates(source, design)
+    projected = is_wide(source) or prefers_iteration(source, count, workers)
+    cells = (
+        3 * count * max(n, p) * projected + 2 * p * (2 * design.rank + design.hidden) + 4 * n * design.rank
+    )
+    workers.require(8 * cells, f"--method autoencoder with -k {design.rank} and --hidden {design.hidden}")
+    if design.activate_output:
+        cells = (min(n, _MOST_TRAINING_ROWS) + 8 * (design.rank + design.hidden)) * p
+        workers.require(8 * 6 * cells, "--activate-output, which holds its training rows in memory,")
+
+
 def fit_autoencoder(
     raw: Source, recipe: Recipe, preparation: Preparation, design: Design, workers: Workers
 ) -> tuple[Network, HeldOut]:
     """A trial on part of the rows sets the number of steps and is judged; then all rows train the network."""
-    if design.activate_output:
-        cells = (min(raw.shape[0], _MOST_TRAINING_ROWS) + 8 * (design.rank + design.hidden)) * len(
-            preparation.kept
-        )
-        workers.require(8 * 6 * cells, "--activate-output, which holds its training rows in memory,")
     # Training magnifies rounding, which must therefore be the same for any number of threads.
     with blas_threads(1):
         held_out = _trial(raw, recipe, design, workers)
         source = preparation.apply(raw)
-        problem = Problem(source, _coordinates(source, design, recipe.center, workers), design)
+        problem = Problem(source, *_coordinates(source, design, recipe.center, workers), design, workers)
         examples = problem.examples(_training_rows(np.arange(raw.shape[0]), design.seed))
         return problem.network(
             _descended(problem, examples, held_out.steps, workers, lambda _: False)
@@ -65,22 +73,20 @@ def _trial(raw: Source, recipe: Recipe, design: Design, workers: Workers) -> Hel
     known, test = _split(raw.shape[0], design.seed, 0)
     preparation = fit_preparation(Subset(raw, rows=known), recipe, workers)
     source, unseen = (preparation.apply(Subset(raw, rows=rows)) for rows in (known, test))
-    components = _coordinates(source, design, recipe.center, workers)
-    if not len(components.squares):
+    squares, loadings = _coordinates(source, design, recipe.center, workers)
+    if not len(squares):
         raise InputError("too few rows differ from the others to hold some out; use --method svd")
-    design = replace(design, rank=min(design.rank, len(components.squares)))
-    problem = Problem(source, components, design)
+    design = replace(design, rank=min(design.rank, len(squares)))
+    problem = Problem(source, squares, loadings, design, workers)
     weights, steps, converged = _stopped_early(problem, len(known), design, workers)
 
     def error(projector: Projector) -> float:
-        squares = squared_residuals(
-            unseen, projector, ArraySource(projector.encode(unseen, workers)), workers
-        )
-        return float(squares.mean() / unseen.shape[1])
+        scores = ArraySource(projector.encode(unseen, workers))
+        return float(squared_residuals(unseen, projector, scores, workers).mean() / unseen.shape[1])
 
     return HeldOut(
         autoencoder=error(problem.network(weights)),
-        pca=error(Subspace(components.loadings[:, : design.rank])),
+        pca=error(Subspace(loadings[:, : design.rank])),
         n_rows=len(test),
         steps=steps,
         converged=converged,
@@ -137,11 +143,15 @@ def _descended(
         ).x
 
 
-def _coordinates(source: Source, design: Design, centred: bool, workers: Workers) -> Components:
-    count = min(2 * design.rank + _SPARE_COORDINATES, *source.shape)
-    return leading_spectrum(source, count, workers, centred=centred, seed=design.seed).components(
-        count, workers
-    )
+def _n_coordinates(source: Source, design: Design) -> int:
+    return min(2 * design.rank + _SPARE_COORDINATES, *source.shape)
+
+
+def _coordinates(source: Source, design: Design, centred: bool, workers: Workers) -> tuple[Floats, Floats]:
+    """The leading components' squared singular values and loadings."""
+    count = _n_coordinates(source, design)
+    spectrum = leading_spectrum(source, count, workers, centred=centred, seed=design.seed)
+    return spectrum.squares[:count], spectrum.loadings(count, workers)
 
 
 def _split(n: int, seed: int, level: int) -> tuple[Ints, Ints]:

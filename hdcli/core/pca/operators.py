@@ -9,16 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdcli.core.arrays import Floats
-from hdcli.core.blocks import BLOCK_CELLS, ArraySource, Source, Transposed, row_blocks
+from hdcli.core.blocks import ALL, BLOCK_CELLS, ArraySource, Index, Source, Transposed, row_blocks
 from hdcli.core.pca.passes import free_memory, gram, summed
 from hdcli.core.preparation import Prepared
+from hdcli.core.scratch import OpenFile, Scratch
 from hdcli.core.workers import Advance, Workers
 
 _GRAM_COST = 0.012  # for each cell of T and each of its columns
+_FILE_COST = 2.5  # for each cell that a pass reads from a file
 # The compiled pass takes little over half the time, which repays Numba's start only in a long, large search.
 _FEWEST_NUMBA_CELLS = 4 * 10**7
 _FEWEST_NUMBA_STEPS = 12
 _MOST_NUMBA_VECTORS = 16
+_NUMBA_BYTES = 2**27
 
 
 def _pass_cost(n_vectors: int) -> float:
@@ -43,7 +46,8 @@ class DoubleProducts:
     def __call__(self, vectors: Floats, steps_left: float) -> Floats:
         self._advance(1)
         length, width = self._tall.shape
-        saving = steps_left * _pass_cost(vectors.shape[1]) * (1 - width / length / 2)
+        reading = 0.0 if self._tall.in_memory else _FILE_COST
+        saving = steps_left * (_pass_cost(vectors.shape[1]) * (1 - width / length / 2) + reading)
         fits = 32 * width**2 < free_memory(self._tall, self._workers)
         if self._gram is None and fits and saving > _GRAM_COST * width:
             self._gram = gram(self._tall, self._workers)
@@ -62,26 +66,50 @@ class SingleProducts:
     """Passes over a copy in single precision, which halves the arithmetic and the memory traffic."""
 
     def __init__(self, tall: Source, total: float, workers: Workers, advance: Advance) -> None:
-        values, factor = np.empty(tall.shape, np.float32), total**-0.5
-        list(
-            workers.map(lambda rows: np.multiply(tall.read(rows), factor, out=values[rows]), row_blocks(tall))
-        )
-        self._copy, self._workers, self._advance, self._compiled = (
-            ArraySource(values),
-            workers,
-            advance,
-            False,
-        )
+        self._workers, self._advance, self._compiled = workers, advance, False
+        (length, width), factor, room = tall.shape, total**-0.5, free_memory(tall, workers)
+        self._copy: Source
+        if tall.in_memory and room > 6 * length * width:
+            self._copy = ArraySource(values := np.empty(tall.shape, np.float32))
+            room -= values.nbytes
+
+            def keep(rows: slice) -> None:
+                np.multiply(tall.read(rows), factor, out=values[rows])
+        else:
+            scratch = Scratch(workers, "A copy in single precision", 4 * length * width)
+            self._copy = _SingleFile(scratch.file, tall.shape)
+
+            def keep(rows: slice) -> None:
+                scratch.write_at(
+                    (tall.read(rows) * factor).astype(np.float32, order="C"), 4 * width * rows.start
+                )
+
+        list(workers.map(keep, row_blocks(tall)))
+        self._may_compile = length * width >= _FEWEST_NUMBA_CELLS and room > _NUMBA_BYTES
 
     def __call__(self, vectors: Floats, steps_left: float) -> Floats:
         self._advance(1)
-        few = vectors.shape[1] <= _MOST_NUMBA_VECTORS and vectors.shape[1] % 2 == 0
-        self._compiled |= steps_left >= _FEWEST_NUMBA_STEPS and self._copy.values.size >= _FEWEST_NUMBA_CELLS
+        self._compiled |= self._may_compile and steps_left >= _FEWEST_NUMBA_STEPS
         function = _there_and_back
-        if few and self._compiled:
+        if self._compiled and vectors.shape[1] <= _MOST_NUMBA_VECTORS and vectors.shape[1] % 2 == 0:
             from hdcli.core.pca.kernels import there_and_back as function
         single = np.asfortranarray(vectors, np.float32)
         return summed(function, self._copy, self._workers, single, cells=2 * BLOCK_CELLS).astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class _SingleFile:
+    """Gives runs of whole rows, and leaves them in single precision."""
+
+    file: OpenFile
+    shape: tuple[int, int]
+    in_memory = False
+
+    def read(self, rows: Index = ALL, columns: Index = ALL) -> Floats:
+        assert isinstance(rows, slice)
+        block = np.empty((rows.stop - rows.start, self.shape[1]), np.float32)
+        self.file.read_into(block, 4 * self.shape[1] * rows.start)
+        return block
 
 
 def _there_and_back(rows: slice, tall: Source, vectors: Floats) -> Floats:

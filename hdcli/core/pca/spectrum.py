@@ -196,7 +196,7 @@ def leading_spectrum(
         return whole_spectrum(source, workers, centred=centred, accurate=count, offset=offset)
     from hdcli.core.pca.iterative import leading_vectors
 
-    workers.require(_iteration_bytes(tall, count), f"-k {count}")
+    workers.require(_iteration_bytes(tall, count), f"Finding {count:,} components")
     short_squares = summed(_column_squares, tall, workers)
     total = float(short_squares.sum())
     floor = _rounding_floor(tall, total, offset)
@@ -221,9 +221,15 @@ def leading_spectrum(
 
 def prefers_iteration(source: Source, count: int, workers: Workers) -> bool:
     width = min(source.shape)
-    crowded = 8 * _DENSE_COPIES * width**2 > free_memory(source, workers)
-    has_room = lanczos.basis_size(count) + 2 * max(count, lanczos.block_size(count)) < width
-    return has_room and (crowded or (width > _LARGEST_DENSE_SIDE and 15 * count < width))
+    if lanczos.basis_size(count) + 2 * max(count, lanczos.block_size(count)) >= width:
+        return False
+    if 8 * _DENSE_COPIES * width**2 > (room := free_memory(source, workers)):
+        return True
+    return (
+        width > _LARGEST_DENSE_SIDE
+        and 15 * count < width
+        and _iteration_bytes(upright(source), count) <= room
+    )
 
 
 def _iteration_bytes(tall: Source, count: int) -> int:

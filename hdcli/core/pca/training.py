@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints, random_stream
-from hdcli.core.blocks import Source, long_side_blocks
+from hdcli.core.blocks import Source, Subset, long_side_blocks
 from hdcli.core.pca.network import ACTIVATIONS, Network, code_units, decoder_inputs, with_ones
-from hdcli.core.pca.spectrum import Components
+from hdcli.core.pca.passes import product
+from hdcli.core.workers import Workers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +37,12 @@ def _ranges(source: Source) -> tuple[Floats, Floats]:
 class Problem:
     """Weights are one vector: the code, hidden and output layers, each with its bias as the last row."""
 
-    def __init__(self, source: Source, components: Components, design: Design) -> None:
-        self._source, self._components, self._design = source, components, design
+    def __init__(
+        self, source: Source, squares: Floats, loadings: Floats, design: Design, workers: Workers
+    ) -> None:
+        self._source, self.loadings, self._design, self._workers = source, loadings, design, workers
         self._activation = ACTIVATIONS[design.activation]
-        spread = np.sqrt(components.squares / source.shape[0])
+        spread = np.sqrt(squares / source.shape[0])
         self._input_scale, self._unit = np.maximum(spread, spread[design.rank - 1]), spread[0]
         self._shift = self._gain = None
         if design.activate_output:
@@ -53,7 +56,7 @@ class Problem:
 
     def examples(self, rows: Ints) -> tuple[Floats, Floats]:
         """Inputs and targets. An activated output is compared with the features themselves."""
-        scores = self._components.scores[rows]
+        scores = product(Subset(self._source, rows=rows), self.loadings, self._workers)
         targets = scores if self._shift is None else self._source.read(rows) - self._shift
         return with_ones(scores / self._input_scale), targets / self._unit
 
@@ -91,14 +94,14 @@ class Problem:
         return float(np.vdot(errors, errors) / len(inputs)), 2 / len(inputs) * gradient
 
     def network(self, weights: Floats) -> Network:
-        (code, hidden, output), loadings = self._layers(weights), self._components.loadings
+        (code, hidden, output), loadings = self._layers(weights), self.loadings
         return Network(
             activation=self._design.activation,
             encoder=loadings @ (code[:-1] / self._input_scale[:, None]),
             encoder_bias=code[-1],
             code_scale=self._input_scale[: self._design.rank],
             hidden=hidden,
-            output=self._unit * output @ loadings.T if self._gain is None else output,
+            output=(self._unit * output) @ loadings.T if self._gain is None else output,
             output_shift=self._shift,
             output_gain=self._gain,
         )
