@@ -42,11 +42,12 @@ def levels(matrix: Matrix, column: str) -> Groups:
 
     The order of the rows has no say, so sorting a file never flips the sign of an effect.
     """
-    cells = matrix.label(column).tolist()
+    cells = matrix.label(column)
     composed = {cell: normalize("NFC", cell) for cell in set(cells)}  # macOS writes accents apart
     names = sorted(set(composed.values()), key=_rank)
     position = {name: code for code, name in enumerate(names)}
-    return Groups(tuple(names), np.array([position[composed[cell]] for cell in cells]))
+    code_of = {cell: position[name] for cell, name in composed.items()}
+    return Groups(tuple(names), np.fromiter(map(code_of.__getitem__, cells), int, len(cells)))
 
 
 def groups_of(matrix: Matrix, column: str, *, reference: str | None = None, min_rows: int = 2) -> Groups:

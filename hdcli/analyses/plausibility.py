@@ -23,10 +23,11 @@ def matrix_notices(
     matrix: Matrix, moments: Moments, reading: MatrixOptions, workers: Workers
 ) -> Iterator[str]:
     """The checks that suit every matrix."""
-    by_input = [matrix.ids[matrix.origins == each] for each in range(len(matrix.origin_names))] or [
-        matrix.ids
+    by_input = [
+        matrix.ids.take(np.flatnonzero(matrix.origins == each)) for each in range(len(matrix.origin_names))
     ]
-    if matrix.has_ids and (ids := [each for part in by_input for each in repeated(part)]):
+    repeating = (part for part in by_input or [matrix.ids] if matrix.has_ids and part.n_distinct < len(part))
+    if ids := [each for part in repeating for each in repeated(part)]:
         yield f"Ids repeat, and every row is kept: {listed(ids)}"
     if features := repeated(matrix.features):
         yield f"Feature names repeat, and each is kept: {listed(features)}"

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hdcli.core.arrays import Bools, Bytes, Floats, Ints, Texts
+from hdcli.core.arrays import Bools, Bytes, Floats, Ints
 from hdcli.core.blocks import spans
 from hdcli.errors import InputError, quoted
 from hdcli.tables import arrow
+from hdcli.tables.text_column import TextColumn
 
 MISSING = frozenset(
     [
@@ -41,9 +42,6 @@ _FULL_WIDTH = r"[\x{ff10}-\x{ff19}\x{ff0e}]+"
 _AMOUNT = rf"({_GROUPED}|{_FULL_WIDTH}|(\d+[.,]?\d*|[.,]\d+)([eEdD][-+]?\d+)?)"
 _DRESSED_NUMBER = rf"^([-+\x{{2212}}<>~($€£¥ ]*{_AMOUNT}[-)%$€£ \x{{a0}}]*|\[ *-?\d.*\])$"
 _DATE = r"^\d\d?\.\d\d?\.(\d\d|\d{4})$"
-
-# Parsing takes many times the cells' memory.
-_PIECE_CELLS = 2**14
 
 
 @dataclass(frozen=True)
@@ -105,29 +103,31 @@ class Spelling:
         codes = as_numbers(self.na)
         return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
-    def _parse_texts(self, cells: Texts) -> tuple[Floats, Bools]:
-        parts = [self.parse(arrow.strings(cells[rows])) for rows in spans(max(1, len(cells)), _PIECE_CELLS)]
-        return np.concatenate([values for values, _ in parts]), np.concatenate([words for _, words in parts])
+    def is_missing(self, cells: TextColumn) -> Bools:
+        return np.concatenate(
+            [np.isnan(values) & ~words for values, words in map(self.parse, cells.pieces())]
+        )
 
-    def is_missing(self, cells: Texts) -> Bools:
-        values, words = self._parse_texts(cells)
-        return np.isnan(values) & ~words
-
-    def holds_numbers(self, cells: Texts) -> bool:
+    def holds_numbers(self, cells: TextColumn) -> bool:
         """Whether the numbers are at least as many as the different words, which then are strays."""
-        pieces = (arrow.strings(cells[rows]) for rows in spans(len(cells), _PIECE_CELLS))
-        is_numeric = np.concatenate([look_like_numbers(piece) for piece in pieces])
-        others = arrow.strings(set(cells[~is_numeric]))
-        return bool(is_numeric.sum() >= max(1, np.count_nonzero(~self._spelled_missing(others))))
+        is_numeric = np.concatenate([look_like_numbers(piece) for piece in cells.pieces()])
+        n_numbers = int(is_numeric.sum())
+        if not n_numbers:
+            return False
+        others = cells.take(np.flatnonzero(~is_numeric))
+        missing = np.concatenate([self._spelled_missing(piece) for piece in others.pieces()])
+        return n_numbers >= others.take(np.flatnonzero(~missing)).n_distinct
 
-    def numbers(self, cells: Texts, place: Callable[[int], str]) -> Floats:
+    def numbers(self, cells: TextColumn, place: Callable[[int], str]) -> Floats:
         """Finite numbers or NaN; anything else is an error at `place(row)`."""
-        values, words = self._parse_texts(cells)
-        refused = words | np.isinf(values)
-        if refused.any():
-            row = int(refused.argmax())
-            raise self.not_a_number(place(row), cells[row])
-        return values
+        numbers, done = np.empty(len(cells)), 0
+        for values, words in map(self.parse, cells.pieces()):
+            if (refused := words | np.isinf(values)).any():
+                row = done + int(refused.argmax())
+                raise self.not_a_number(place(row), cells[row])
+            numbers[done : done + len(values)] = values
+            done += len(values)
+        return numbers
 
     def not_a_number(self, place: str, text: str, excludable: bool = False) -> InputError:
         other_mark = "," if self.decimal == "." else "."

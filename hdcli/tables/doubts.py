@@ -11,7 +11,7 @@ from hdcli.core.arrays import Ints
 from hdcli.core.blocks import Subset, row_blocks
 from hdcli.errors import listed, quoted
 from hdcli.options.reading import MatrixOptions
-from hdcli.tables import names, vocabulary
+from hdcli.tables import vocabulary
 from hdcli.tables.cells import as_numbers
 from hdcli.tables.grid import Grid
 from hdcli.tables.matrix import Matrix
@@ -44,14 +44,18 @@ def summary_rows(matrix: Matrix) -> Ints:
     """Rows near either end with an id such as Total or __no_feature, and a last row that alone has no id."""
     n = matrix.shape[0]
     ends = sorted({*range(min(n, 10)), *range(max(0, n - 10), n)})
-    rows = [row for row in ends if vocabulary.SUMMARY_ROW.fullmatch(matrix.ids[row])]
-    if n > 2 and not matrix.ids[-1] and all(matrix.ids[:-1]):
+    rows = [
+        row
+        for row, name in zip(ends, matrix.ids[np.array(ends)], strict=True)
+        if vocabulary.SUMMARY_ROW.fullmatch(name)
+    ]
+    if n > 2 and not matrix.ids[-1] and matrix.ids.n_empty == 1:
         rows.append(n - 1)
     return np.array(rows if len(rows) < len(ends) else [], dtype=int)
 
 
 def orientation(matrix: Matrix) -> Iterator[str]:
-    if np.array_equal(matrix.ids, matrix.features):  # a covariance matrix, or its like
+    if len(set(matrix.shape)) == 1 and (matrix.ids[:] == matrix.features).all():  # a covariance matrix
         return
     by_ids = all(vocabulary.FEATURE_IDS.fullmatch(each) for each in matrix.ids[:5])
     if matrix.has_ids and (by_ids or vocabulary.NAMES_FEATURES.fullmatch(matrix.id_name)):
@@ -64,10 +68,10 @@ def orientation(matrix: Matrix) -> Iterator[str]:
 def long_format(matrix: Matrix) -> Iterator[str]:
     """One value per pair of two keys."""
     n, p = matrix.shape
-    if p > 1 or not matrix.has_ids or 2 * names.count_distinct(matrix.ids) > n:
+    if p > 1 or not matrix.has_ids or 2 * matrix.ids.n_distinct > n:
         return
     for name, cells in matrix.labels.items():
-        if 2 * names.count_distinct(cells) <= n == len(set(zip(matrix.ids, cells, strict=True))):
+        if 2 * cells.n_distinct <= n == len(set(zip(matrix.ids, cells, strict=True))):
             feature = quoted(matrix.features[0])
             yield (
                 f"{matrix.name} is in long format: {quoted(matrix.id_name)} and {quoted(name)} repeat around the "

@@ -11,6 +11,7 @@ from hdcli.errors import InputError, counted, listed, quoted
 from hdcli.tables import names
 from hdcli.tables.cells import Spelling
 from hdcli.tables.table import Table
+from hdcli.tables.text_column import TextColumn
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -20,11 +21,11 @@ class Matrix:
     name: str  # of the input, for messages
     source: Source
     features: Texts
-    ids: Texts  # row numbers from 1 if the input has no ids
+    ids: TextColumn  # row numbers from 1 if the input has no ids
     id_name: str
     has_ids: bool = True
     positions: Ints | None = None  # among the input's data rows, if the samples are the rows of one input
-    labels: dict[str, Texts] = field(default_factory=dict)  # text columns, and those that an option names
+    labels: dict[str, TextColumn] = field(default_factory=dict)  # text, and what an option names
     spelling: Spelling = field(default_factory=Spelling)  # how labels spell numbers and missing values
     transposed: bool = False
     origins: Ints | None = None  # of stacked inputs: each row's position in `origin_names`
@@ -36,7 +37,7 @@ class Matrix:
     def shape(self) -> tuple[int, int]:
         return self.source.shape
 
-    def label(self, name: str) -> Texts:
+    def label(self, name: str) -> TextColumn:
         """A label column, or the ids, as written."""
         columns = {self.id_name: self.ids} | self.labels
         return list(columns.values())[names.position_of(list(columns), name, self.name)]
@@ -65,11 +66,11 @@ class Matrix:
         return Table.of_samples(self.id_name, self.ids, self.positions).with_labels(self.labels)
 
     def take_rows(self, rows: Ints) -> "Matrix":
-        labels = {name: cells[rows] for name, cells in self.labels.items()}
+        labels = {name: cells.take(rows) for name, cells in self.labels.items()}
         origins, positions = (None if each is None else each[rows] for each in (self.origins, self.positions))
         source = Subset(self.source, rows=rows)
         return replace(
-            self, source=source, ids=self.ids[rows], labels=labels, origins=origins, positions=positions
+            self, source=source, ids=self.ids.take(rows), labels=labels, origins=origins, positions=positions
         )
 
     def take_features(self, columns: Ints) -> "Matrix":
@@ -83,7 +84,7 @@ class Matrix:
         lacking = [name for name in wanted if name not in position]
         if lacking:
             others = sorted(position.keys() - set(wanted))
-            transposed = "; see --transpose" if set(lacking) & set(self.ids) else ""
+            transposed = "; see --transpose" if set(lacking).intersection(self.ids) else ""
             instead = f", and has {listed(others)} instead" if others else ""
             raise InputError(
                 f"{self.name} lacks {counted(len(lacking), 'feature')} of {owner}: {listed(lacking)}{instead}; "
@@ -109,12 +110,12 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
         first,
         name=" and ".join(part.name for part in parts),
         source=Stacked([part.source for part in parts]),
-        ids=np.concatenate([part.ids for part in parts]),
+        ids=TextColumn.joined([part.ids for part in parts]),
         origins=np.repeat(np.arange(len(parts)), [part.shape[0] for part in parts]),
         positions=None,
         origin_names=tuple(part.name for part in parts),
         has_ids=all(part.has_ids for part in parts),
-        labels={name: np.concatenate([part.labels[name] for part in parts]) for name in shared},
+        labels={name: TextColumn.joined([part.labels[name] for part in parts]) for name in shared},
         notices=tuple(notice for part in parts for notice in part.notices),
         doubts=tuple(doubt for part in parts for doubt in part.doubts),
     )

@@ -3,11 +3,11 @@
 import fnmatch
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from hdcli.core.arrays import Bools, Texts
+from hdcli.core.arrays import Bools, Ints, Texts
 from hdcli.errors import InputError, listed, quoted
 
 Names = Sequence[str] | Texts
@@ -63,14 +63,19 @@ def separated(given: Sequence[str], names: Names) -> tuple[str, ...]:
     return tuple(name.strip() if len(parts) > 1 else name for parts in lists for name in parts)
 
 
-def count_distinct(names: Names) -> int:
+def count_distinct(names: Collection[str] | Texts) -> int:
     """By their 64-bit hashes, which take a tenth of a set's memory. Two that collide count as one."""
-    hashes = np.sort(np.fromiter(map(hash, names), np.int64, len(names)))
-    return min(1, len(names)) + int(np.count_nonzero(hashes[1:] != hashes[:-1]))
+    return len(names) - len(_repeated_hashes(names))
 
 
-def repeated(names: Names) -> list[str]:
+def repeated(names: Collection[str] | Texts) -> list[str]:
     """The names that stand more than once."""
-    if count_distinct(names) == len(names):
-        return []
-    return [name for name, count in Counter(names).items() if count > 1]
+    hashes = set(map(int, _repeated_hashes(names)))
+    counts = Counter(name for name in names if hash(name) in hashes) if hashes else {}
+    return [name for name, count in counts.items() if count > 1]
+
+
+def _repeated_hashes(names: Collection[str] | Texts) -> Ints:
+    hashes = np.fromiter(map(hash, names), np.int64, len(names))
+    hashes.sort()
+    return hashes[1:][hashes[1:] == hashes[:-1]]

@@ -7,12 +7,12 @@ import numpy as np
 
 from hdcli.core import transforms
 from hdcli.core.arrays import Texts
-from hdcli.core.blocks import Source, Transposed
+from hdcli.core.blocks import ALL, Source, Transposed
 from hdcli.core.store import stored_copy
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, listed, quoted
 from hdcli.options.reading import MatrixOptions
-from hdcli.tables import arrow, doubts, names
+from hdcli.tables import doubts, names
 from hdcli.tables.formats import Data, open_grid
 from hdcli.tables.grid import Census, Grid
 from hdcli.tables.matrix import Matrix
@@ -20,7 +20,11 @@ from hdcli.tables.roles import Indicators, assign_roles, choose_id
 from hdcli.tables.rows import with_decimal_points
 from hdcli.tables.sample_sheet import SampleSheet
 from hdcli.tables.scan import scan
+from hdcli.tables.text_column import TextColumn
 from hdcli.tables.where import Condition, selected
+
+# A Python string, and the moments.
+_BYTES_PER_FEATURE = 120
 
 
 def read_matrix(
@@ -56,11 +60,12 @@ def read_matrix(
     if transpose is None:
         matrix = replace(matrix, doubts=(*doubts.orientation(matrix), *matrix.doubts))
     if transpose:
+        workers.require(_BYTES_PER_FEATURE * matrix.shape[0], f"Holding the features' names of {matrix.name}")
         matrix = _transposed(matrix)
     if sheet:
         matrix = sheet.joined_to(matrix)
     for condition in on_sheet:
-        cells = arrow.strings(matrix.label(condition.column))
+        cells = matrix.label(condition.column).strings(ALL)
         holds = condition.holds(cells, matrix.spelling)
         if not holds.any():
             raise InputError(f"no sample of {matrix.name} meets --where; {condition.beside(cells)}")
@@ -92,12 +97,12 @@ def _as_laid_out(
     )
     scanned = scan(grid, roles, tests, workers)
     id_column = choose_id(grid, roles, scanned.labels)
-    labels: dict[str, Texts] = {}
+    labels: dict[str, TextColumn] = {}
     for column, cells in scanned.labels.items():
         if column != id_column and column not in roles.indexes:
             name = grid.columns[column]
             if grid.spelling.decimal == ",":
-                cells = arrow.to_texts(with_decimal_points(arrow.strings(cells)))
+                cells = cells.changed(with_decimal_points)
             labels[name if name and name not in labels else f"{name} ({column + 1})".strip()] = cells
     feature_names = grid.columns[scanned.features]
     for unnamed in np.flatnonzero(feature_names == ""):
@@ -106,7 +111,7 @@ def _as_laid_out(
         name=grid.name,
         source=scanned.source,
         features=feature_names,
-        ids=arrow.to_texts(arrow.from_numpy(scanned.positions + 1).cast("string"))
+        ids=TextColumn.counting_from_one(scanned.positions)
         if id_column is None
         else scanned.labels[id_column],
         positions=scanned.positions,
@@ -143,8 +148,8 @@ def _transposed(matrix: Matrix) -> Matrix:
     return replace(
         matrix,
         source=Transposed(matrix.source),
-        features=matrix.ids,
-        ids=matrix.features,
+        features=matrix.ids[:],
+        ids=TextColumn.of(matrix.features),
         positions=None,
         id_name="sample",
         has_ids=True,
@@ -165,7 +170,7 @@ def _with_label(matrix: Matrix, name: str, required: bool) -> Matrix:
         return matrix
     values = matrix.source.read(columns=slice(column, column + 1))[:, 0]
     cells = np.array([repr(value).removesuffix(".0") for value in values.tolist()], dtype=object)
-    labelled = replace(matrix, labels=matrix.labels | {matrix.features[column]: cells})
+    labelled = replace(matrix, labels=matrix.labels | {matrix.features[column]: TextColumn.of(cells)})
     return labelled.take_features(np.delete(np.arange(matrix.shape[1]), column))
 
 

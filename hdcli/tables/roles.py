@@ -12,6 +12,7 @@ from hdcli.errors import InputError, listed, quoted
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables import names, vocabulary
 from hdcli.tables.grid import Census, Grid
+from hdcli.tables.text_column import TextColumn
 
 Role = Literal["index", "id", "label", "annotation"]
 
@@ -181,7 +182,7 @@ def _mixed_quantities(grid: Grid, numeric: Ints) -> Iterator[str]:
         yield f"{grid.name} has the column families {listed(shared)}; choose with --columns"
 
 
-def choose_id(grid: Grid, roles: Roles, labels: dict[int, Texts]) -> int | None:
+def choose_id(grid: Grid, roles: Roles, labels: dict[int, TextColumn]) -> int | None:
     """A column named like an id or standing first, if possible one without repeats; a counter comes last."""
     if roles.id is not None:
         return roles.id
@@ -189,12 +190,12 @@ def choose_id(grid: Grid, roles: Roles, labels: dict[int, Texts]) -> int | None:
     ranked = []
     for column, cells in labels.items():
         name = grid.columns[column]
-        if column in roles.named or not any(cells) or vocabulary.ANNOTATION.fullmatch(name):
+        if column in roles.named or cells.n_empty == len(cells) or vocabulary.ANNOTATION.fullmatch(name):
             continue
         by_name = any(kind.fullmatch(name) for kind in (vocabulary.INDEX, vocabulary.ID, vocabulary.AXIS))
-        distinct = names.count_distinct(cells) / len(cells)
+        distinct = cells.n_distinct / len(cells)
         leads = column == first and column <= len(roles.indexes) and distinct > 0.5
-        if by_name or leads or (distinct == 1 and all(cells)) or column in grid.index_columns:
+        if by_name or leads or (distinct == 1 and not cells.n_empty) or column in grid.index_columns:
             is_axis = bool(vocabulary.AXIS.fullmatch(name))
             faults = (
                 is_axis and distinct <= 0.5,

@@ -13,6 +13,7 @@ from hdcli.tables import names, vocabulary
 from hdcli.tables.formats import Data
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.rows import read_rows
+from hdcli.tables.text_column import TextColumn
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class SampleSheet:
         }
 
     def _key_for(self, matrix: Matrix) -> str:
-        matches = self._matches(matrix.ids)
+        matches = self._matches(matrix.ids[:])
         best = max(matches.values())
         key, *rivals = [name for name, match in matches.items() if match == best]
         if matrix.id_name in rivals:
@@ -54,7 +55,7 @@ class SampleSheet:
 
     def says_transposed(self, matrix: Matrix) -> bool:
         """Whether the sheet lists the columns of a matrix as laid out, rather than its rows."""
-        by_rows = max(self._matches(matrix.ids).values()) if matrix.has_ids else (0.0, 0)
+        by_rows = max(self._matches(matrix.ids[:]).values()) if matrix.has_ids else (0.0, 0)
         by_columns = max(self._matches(matrix.features).values())
         if by_rows == by_columns or not (by_rows[0] or by_columns[0]):
             if by_rows[0]:
@@ -76,8 +77,9 @@ class SampleSheet:
         key = self._key_for(matrix)
         listed_ids = self.columns[key]
         row_of = {sample: row for row, sample in enumerate(listed_ids)}
-        ids = max(matrix.ids, _shortened(matrix.ids), key=lambda form: sum(each in row_of for each in form))
-        if ids is not matrix.ids:
+        as_written = matrix.ids[:]
+        ids = max(as_written, _shortened(as_written), key=lambda form: sum(each in row_of for each in form))
+        if ids is not as_written:
             matrix = matrix.noting(
                 f"Matched {quoted(matrix.ids[0])} to {quoted(ids[0])} in {self.name}, and so on"
             )
@@ -100,11 +102,13 @@ class SampleSheet:
             if name != key and not vocabulary.INDEX.fullmatch(name)
         }
         for name in joined.keys() & matrix.labels.keys():
-            if not np.array_equal(joined[name], matrix.labels[name]):
+            if not np.array_equal(joined[name], matrix.labels[name][:]):
                 raise InputError(
                     f"{matrix.name} and {self.name} differ in {quoted(name)}; --exclude the former's"
                 )
-        return replace(matrix, labels=matrix.labels | joined)
+        return replace(
+            matrix, labels=matrix.labels | {name: TextColumn.of(cells) for name, cells in joined.items()}
+        )
 
 
 def _shortened(ids: Texts) -> Texts:

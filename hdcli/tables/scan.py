@@ -1,6 +1,5 @@
 """The one pass over a grid that collects its features and labels, and refuses cells that are neither."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -8,19 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from hdcli.core.arrays import Bools, Floats, Ints, Texts
+from hdcli.core.arrays import Bools, Floats, Ints
 from hdcli.core.blocks import Source, Subset, long_side_blocks
+from hdcli.core.scratch import Shelf
 from hdcli.core.store import Store
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError, quoted
 from hdcli.tables import arrow
 from hdcli.tables.cells import look_like_numbers
+from hdcli.tables.gathering import Growing
 from hdcli.tables.grid import Batch, Grid
 from hdcli.tables.roles import Roles
+from hdcli.tables.text_column import TextColumn, TextStore
 from hdcli.tables.vocabulary import MISSING_CODES
 from hdcli.tables.where import Condition, none_selected, selected
 
-_ROW_NUMBER_BYTES = 72
+# Its position, and the hash by which a repeated id is found.
+_BYTES_PER_ROW = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +32,7 @@ class Scanned:
     positions: Ints  # of the selected rows among the input's data rows
     n_read: int
     features: Ints  # the grid's columns that the source holds
-    labels: dict[int, Texts]
+    labels: dict[int, TextColumn]
     codes: dict[float, Counter[int]]  # how often each usual missing-value code stands in each grid column
 
 
@@ -39,7 +42,7 @@ class _Part:
     rows: Ints  # those of them that --where selects
     values: Floats
     has_numbers: Bools  # for each column that had shown no value
-    texts: dict[int, Texts]
+    texts: dict[int, arrow.Array]
     with_numbers: set[int]  # the labels that may rather be numbers with strays
     first_words: dict[int, tuple[Any, int]]  # piece and row, to name if the column turns out to hold numbers
     codes: list[tuple[float, Ints]]
@@ -50,37 +53,31 @@ class _Totals:
     """The parts so far, without their values."""
 
     has_numbers: Bools
+    positions: Growing
+    shelf: Shelf
     n_read: int = 0
     n_selected: int = 0
-    label_bytes: float = 0
-    positions: list[Ints] = field(default_factory=list)
-    texts: list[dict[int, Texts]] = field(default_factory=list)
+    texts: dict[int, TextStore] = field(default_factory=dict)
     with_numbers: set[int] = field(default_factory=set)
     first_words: dict[int, tuple[Any, int]] = field(default_factory=dict)
     codes: list[tuple[float, Ints]] = field(default_factory=list)
 
     def add(self, part: _Part) -> None:
-        self.positions.append(self.n_read + part.rows)
+        for column, cells in part.texts.items():
+            store = self.texts.get(column) or self.texts.setdefault(column, TextStore(self.shelf))
+            store.fill_to(self.n_selected)  # a part without texts of a column had only missing cells in it
+            store.append(cells)
+        self.positions.extend(self.n_read + part.rows)
         self.n_read += part.n_read
         self.n_selected += len(part.rows)
-        self.label_bytes += len(part.rows) * max(
-            _ROW_NUMBER_BYTES, sum(map(_cell_bytes, part.texts.values()))
-        )
         self.has_numbers |= part.has_numbers
-        self.texts.append(part.texts)
         self.with_numbers |= part.with_numbers
         self.first_words = part.first_words | self.first_words
         self.codes += part.codes
 
-    def column(self, column: int) -> Texts:
-        """A part that holds no texts of a column had only missing cells in it."""
-        parts = zip(self.positions, self.texts, strict=True)
-        return np.concatenate([texts.get(column, np.full(len(rows), "", object)) for rows, texts in parts])
-
-
-def _cell_bytes(cells: Texts) -> float:
-    """A pointer and its copy, and a string unless the cell shares it."""
-    return 16 + sum(map(sys.getsizeof, set(cells[:100]))) / max(1, len(cells[:100]))
+    def column(self, column: int) -> TextColumn:
+        self.texts[column].fill_to(self.n_selected)
+        return self.texts[column].finish()
 
 
 def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], workers: Workers) -> Scanned:
@@ -88,7 +85,7 @@ def scan(grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], work
     if stored is not None:
         roles = replace(roles, numeric=features[:0], known_numeric=roles.truths[:0], truths=roles.truths[:0])
     source, totals = _read_pieces(grid, roles, conditions, workers)
-    positions, codes = np.concatenate(totals.positions), totals.codes
+    positions, codes = totals.positions.values, totals.codes
     if stored is not None:
         source = Subset(stored, rows=positions) if conditions else stored
         codes = _check_stored(source, positions, features, grid, workers)
@@ -121,13 +118,15 @@ def _read_pieces(
     grid: Grid, roles: Roles, conditions: list[tuple[int, Condition]], workers: Workers
 ) -> tuple[Source, _Totals]:
     store = Store(len(roles.numeric), None if conditions else grid.expected_rows, grid.name, workers)
-    totals = _Totals(np.zeros(np.count_nonzero(~roles.known_numeric), dtype=bool))
+    totals = _Totals(
+        np.zeros(np.count_nonzero(~roles.known_numeric), dtype=bool),
+        Growing(np.int64, grid.expected_rows or 0),
+        Shelf(workers, f"The labels of {grid.name}"),
+    )
     with workers.track(f"Reading {grid.name}", grid.expected_rows) as advance:
         for part in workers.map(_read_piece, grid.pieces, grid, roles, conditions):
             totals.add(part)
-            if 2 * totals.label_bytes > workers.spare_memory:  # the other half is for the numbers
-                in_the_end = max(1, (grid.expected_rows or 0) / totals.n_read) * totals.label_bytes
-                workers.require(2 * in_the_end, f"Working with the ids and labels of {grid.name}")
+            workers.require(_BYTES_PER_ROW * totals.n_selected, f"Keeping track of the rows of {grid.name}")
             store.append(part.values)
             advance(part.n_read)
     if not totals.n_selected:
@@ -200,7 +199,7 @@ def _read_piece(piece: object, grid: Grid, roles: Roles, conditions: list[tuple[
         np.searchsorted(whole.rows, batch.rows),
         values,
         np.isfinite(values[:, ~roles.known_numeric]).sum(axis=0) > 0,
-        {column: arrow.to_texts(cells) for column, cells in texts.items()},
+        texts,
         {column for column in roles.unproven.tolist() if look_like_numbers(texts[column]).any()},
         {column: (piece, row) for column, row in first_rows.items()},
         codes,

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hdcli.core.arrays import Floats, Ints, Texts
 from hdcli.core.blocks import ArraySource, Source
+from hdcli.tables.text_column import TextColumn
 
 if TYPE_CHECKING:
     from hdcli.tables.rows import Rows
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 class Patched:
     """A column with some cells that its type cannot hold: a missing boolean, a number below 1e-308."""
 
-    values: NDArray[Any]
+    values: NDArray[Any] | TextColumn
     rows: Ints  # ascending
     texts: Texts | None = None  # what text formats write in those rows; None makes them missing
 
@@ -52,14 +53,14 @@ class Table:
         return Table().with_columns(columns)
 
     @staticmethod
-    def of_samples(id_name: str, ids: Texts, positions: Ints | None) -> "Table":
+    def of_samples(id_name: str, ids: TextColumn, positions: Ints | None) -> "Table":
         return Table((Column(id_name, _as_patched(ids), positions),))
 
     def with_columns(self, columns: Mapping[str, ArrayLike | Patched]) -> "Table":
         added = (Column(name, _as_patched(cells)) for name, cells in columns.items())
         return replace(self, parts=(*self.parts, *added))
 
-    def with_labels(self, labels: Mapping[str, Texts]) -> "Table":
+    def with_labels(self, labels: Mapping[str, TextColumn]) -> "Table":
         added = (Column(name, _as_patched(cells), is_label=True) for name, cells in labels.items())
         return replace(self, parts=(*self.parts, *added))
 
@@ -82,7 +83,7 @@ class Table:
         for part in reversed(self.parts):
             if name in _names(part):
                 if isinstance(part, Column):
-                    return part.cells.values
+                    return part.cells.values[:]
                 position = list(part.names).index(name)
                 return part.source.read(columns=slice(position, position + 1))[:, 0]
         raise KeyError(name)
@@ -92,8 +93,10 @@ def _names(part: Column | Block) -> Sequence[str] | Texts:
     return [part.name] if isinstance(part, Column) else part.names
 
 
-def _as_patched(cells: ArrayLike | Patched) -> Patched:
+def _as_patched(cells: ArrayLike | Patched | TextColumn) -> Patched:
     if isinstance(cells, Patched):
         return cells
+    if isinstance(cells, TextColumn):
+        return Patched(cells, np.empty(0, dtype=int))
     values = np.asarray(cells)
     return Patched(values.astype(object) if values.dtype.kind in "UT" else values, np.empty(0, dtype=int))

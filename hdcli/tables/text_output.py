@@ -15,6 +15,7 @@ from hdcli.core.workers import Workers
 from hdcli.tables import arrow
 from hdcli.tables.rows import Piece, Rows, output_texts
 from hdcli.tables.table import Block, Patched, Table
+from hdcli.tables.text_column import TextColumn
 
 _CELLS_PER_PIECE = 2**17
 _LARGEST = np.finfo(np.float64).max
@@ -60,6 +61,8 @@ def _input_fields(rows: Rows, piece: Piece, separator: str) -> arrow.Array:
 
 
 def _column_fields(cells: Patched, rows: slice, separator: str, end: str) -> arrow.Array:
+    if isinstance(cells.values, TextColumn):
+        return _ended([_quoted(cells.values.strings(rows), separator)], end)
     values = cells.values[rows]
     if values.dtype == object:
         fields = _ended([_quoted(arrow.strings(values), separator)], end)

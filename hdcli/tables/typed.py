@@ -234,7 +234,7 @@ def frame_grid(frame: Any, name: str, options: TableOptions) -> Grid:
     stored = np.flatnonzero(is_stored)
     values = frame.iloc[:, as_slice(stored)].to_numpy(dtype=np.float64, na_value=np.nan)
     series = dict(enumerate(levels))
-    rounded = stored[rounds_integers(values)] if (kinds[stored] != "f").any() else []
+    rounded = stored[rounds_integers(values)] if (kinds[stored] != "f").any() else stored[:0]
     for column in [*np.flatnonzero(~is_stored), *rounded]:
         series[len(levels) + int(column)] = frame.iloc[:, column]
     originals = {column: from_pandas(cells) for column, cells in series.items()}

@@ -14,6 +14,7 @@ from hdcli.tables import arrow, vocabulary
 from hdcli.tables.cells import Spelling
 from hdcli.tables.rows import Rows
 from hdcli.tables.table import Block, Column, Patched, Table
+from hdcli.tables.text_column import TextColumn
 from hdcli.tables.typed_rows import numbers_if_lossless, typed_batches
 
 _GROUP_ROWS = 2**18
@@ -81,16 +82,28 @@ def with_typed_labels(table: Table) -> Table:
     def typed(part: Column | Block) -> Column | Block:
         if isinstance(part, Block) or not part.is_label or vocabulary.ID.fullmatch(part.name):
             return part
-        cells = numbers_if_lossless(arrow.strings(part.cells.values), Spelling())
-        if pa.types.is_string(cells.type) or cells.null_count == len(cells):
+        assert isinstance(part.cells.values, TextColumn)
+        pieces, are_whole = [], True
+        for texts in part.cells.values.pieces():
+            cells = numbers_if_lossless(texts, Spelling())
+            if pa.types.is_string(cells.type):
+                return part
+            pieces.append(arrow.to_floats(cells))
+            are_whole &= pa.types.is_integer(cells.type)
+        values = np.concatenate(pieces)
+        missing = np.flatnonzero(np.isnan(values))
+        if len(missing) == len(values):
             return part
-        values = arrow.raw_values(cells, np.int64 if pa.types.is_integer(cells.type) else np.float64)
-        return Column(part.name, Patched(values, np.flatnonzero(arrow.to_bools(cells.is_null()))))
+        return Column(
+            part.name, Patched(np.nan_to_num(values).astype(np.int64) if are_whole else values, missing)
+        )
 
     return replace(table, parts=tuple(map(typed, table.parts)))
 
 
 def _column(cells: Patched, rows: slice) -> arrow.Array:
+    if isinstance(cells.values, TextColumn):
+        return cells.values.strings(rows)
     values = cells.values[rows]
     missing = np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), dtype=bool)
     if cells.texts is None:

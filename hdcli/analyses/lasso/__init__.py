@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hdcli.analyses.groups import levels
 from hdcli.analyses.lasso import inputs, tables
@@ -62,14 +63,15 @@ def lasso(data: Data, options: LassoOptions, reading: MatrixOptions, workers: Wo
             fill=dataset.recipe().fill if dataset.has_gaps else None, top_variable=reading.top_variable
         ),
         moments=dataset.moments,
-        label_bytes=inputs.label_bytes(matrix),
+        label_bytes=inputs.label_bytes(matrix, workers),
     )
     _refuse_the_impossible(dataset, problem, options)
     plan = _plan(matrix, problem, target, options)
+    pa.default_memory_pool().release_unused()  # what reading and parsing the labels left
     tables.announce(problem, plan, workers)
     regression = _regression(matrix, problem, plan, options, workers)
-    release_freed_memory()
     predictor = Predictor(target, covariates, regression.model)
+    release_freed_memory()
     eta = regression.model.predict(matrix.source, problem.covariates, np.arange(matrix.shape[0]))[0]
     shares = y @ weights / weights.sum()
     commonest = max(shares.max(), 1 - shares.sum())
@@ -77,6 +79,7 @@ def lasso(data: Data, options: LassoOptions, reading: MatrixOptions, workers: Wo
         options, matrix, predictor, regression, np.sqrt(dataset.moments.variance(0)), commonest
     )
     scalars = _scalars(problem, plan, details, eta)
+    release_freed_memory()
     made: dict[str, Any] = {"coefficients": tables.coefficients(matrix, predictor, regression, options.alpha)}
     if regression.curve:
         made["cv"] = tables.curve(regression, plan)

@@ -105,13 +105,13 @@ def read_factors(path: str | None, matrix: Matrix, known: Texts, workers: Worker
     return np.array([given.get(name, 1.0) for name in matrix.features])
 
 
-def label_bytes(matrix: Matrix) -> int:
-    """An estimate, from the first cells, of what names, ids and labels take with the gaps between their strings."""
-    total = 0.0
-    for texts in (matrix.features, matrix.ids, *matrix.labels.values()):
-        first = texts[:1000]
-        total += len(texts) * (8 + 2 * sum(map(getsizeof, set(first))) / len(first))
-    return int(total)
+def label_bytes(matrix: Matrix, workers: Workers) -> int:
+    """Roughly what the features' names take, with the gaps between their strings, and the ids and labels."""
+    names, first = matrix.features[:1000], slice(1000)
+    name_bytes = 8 + 2 * sum(map(getsizeof, names)) / len(names)
+    cells = [column.strings(first) for column in (matrix.ids, *matrix.labels.values())]
+    packed = matrix.shape[0] * sum(each.nbytes / len(each) for each in cells)
+    return int(matrix.shape[1] * name_bytes + 8 * matrix.shape[0] + min(packed, workers.spare_memory / 8))
 
 
 def strata_of(target: Target, y: Floats) -> Ints:

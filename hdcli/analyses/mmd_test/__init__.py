@@ -53,7 +53,9 @@ def mmd_test(
     """`data` is a tuple of two inputs, or one input with `options.group`."""
     _check_reach(options, n_tests=1)
     dataset, groups = load_groups(data, options, reading, workers)
-    _check_reach(options, len(pairs_of(groups, options)))
+    pairs = pairs_of(groups, options)
+    _check_reach(options, len(pairs))
+    _announce(dataset.matrix, groups, pairs, options, workers)
     method, compared = _method(options), list(comparisons(dataset, groups, options, workers))
     details = MmdDetails(
         options=options,
@@ -97,6 +99,22 @@ def _check_reach(options: MmdTestOptions, n_tests: int) -> None:
             f"p-value below {min(floor, 1):.3g}{adjusted}; use --permutations "
             f"{math.ceil(n_tests / options.alpha) - 1} or more"
         )
+
+
+def _announce(
+    matrix: Matrix, groups: Groups, pairs: list[tuple[int, int]], options: MmdTestOptions, workers: Workers
+) -> None:
+    """Each pair keeps its rows, a few numbers for each feature, and its null distribution."""
+    n_rows, n_features = int(groups.sizes[np.array(pairs)].sum()), len(pairs) * matrix.shape[1]
+    sizes = {
+        "test": (len(pairs), 9),
+        "witness": (n_rows, 5 + len(matrix.labels)),
+        "features": (n_features, 8),
+    }
+    n_bytes = 24 * n_rows + 32 * n_features + 8 * len(pairs) * options.permutations
+    n_bytes += sum(16 * math.prod(sizes[name]) for name in workers.announce(sizes))
+    if len(pairs) > 1:
+        workers.require(n_bytes, f"Comparing {len(pairs):,} pairs of groups")
 
 
 def _method(options: MmdTestOptions) -> Method:
@@ -207,7 +225,7 @@ def _witness_table(details: MmdDetails, workers: Workers) -> Table:
         )
     own = _by_pair(details.comparisons, parts)
     matrix = details.matrix.take_rows(np.concatenate(rows))
-    if np.array_equal(matrix.labels.get("group", []), own["group"]):  # it would say nothing more
+    if "group" in matrix.labels and np.array_equal(matrix.labels["group"][:], own["group"]):  # nothing new
         matrix = replace(
             matrix, labels={name: cells for name, cells in matrix.labels.items() if name != "group"}
         )

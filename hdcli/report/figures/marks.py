@@ -9,6 +9,7 @@ from hdcli.core.arrays import Floats, Ints, Texts
 from hdcli.errors import printable
 from hdcli.report.figure import MUTED, PALETTE
 from hdcli.tables.cells import Spelling
+from hdcli.tables.text_column import TextColumn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +44,7 @@ class Colouring:
 
 
 def colouring(
-    title: str, cells: Texts, spelling: Spelling | None = None, *, markers: bool = True
+    title: str, cells: Texts | TextColumn, spelling: Spelling | None = None, *, markers: bool = True
 ) -> Colouring:
     """From a column's text. A few distinct numbers count as groups; the rarest of many groups are pooled.
 
@@ -53,9 +54,9 @@ def colouring(
     position: dict[str, int] = {}
     codes = np.fromiter((position.setdefault(cell, len(position)) for cell in cells), int, len(cells))
     names = np.array(list(position), dtype=object)
-    missing = spelling.is_missing(names)
+    missing = spelling.is_missing(TextColumn.of(names))
     present = np.flatnonzero(~missing)
-    numbers = _numbers(names, spelling)
+    numbers = _numbers(TextColumn.of(names), spelling)
     if numbers is not None and len(present) > _MOST_NUMERIC_GROUPS:
         return Colouring(shortened(title), numbers[codes])
     most = _MOST_GROUPS if markers else len(PALETTE)
@@ -72,7 +73,7 @@ def colouring(
     return Colouring(shortened(title), recoded[codes], tuple(groups), tuple(colours))
 
 
-def _numbers(names: Texts, spelling: Spelling) -> Floats | None:
+def _numbers(names: TextColumn, spelling: Spelling) -> Floats | None:
     try:
         return spelling.numbers(names, str) if spelling.holds_numbers(names) else None
     except ValueError:  # a word among the numbers makes them all groups

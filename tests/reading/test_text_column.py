@@ -1,0 +1,44 @@
+"""A packed column reads like the array of its texts."""
+
+import numpy as np
+import pandas as pd
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hdcli.core.scratch import Shelf
+from hdcli.core.workers import Workers
+from hdcli.tables import arrow
+from hdcli.tables.names import repeated
+from hdcli.tables.text_column import TextColumn, TextStore
+
+TEXTS = st.lists(st.sampled_from(["", "a", "é", "two words", "7"]), min_size=1, max_size=6)
+
+
+@given(st.lists(TEXTS, min_size=1, max_size=4), st.data())
+def test_joined_and_taken_cells_equal_those_of_an_array(parts, data):
+    expected = np.array([text for part in parts for text in part], dtype=object)
+    column = TextColumn.joined([TextColumn.of(np.array(part, dtype=object)) for part in parts])
+    rows = np.array(data.draw(st.lists(st.integers(0, len(expected) - 1))), dtype=int)
+    assert list(column.take(rows)) == list(column[rows]) == list(expected[rows])
+    assert list(column[expected == "a"]) == ["a"] * list(expected).count("a")
+    assert (column[-1], list(column[::2])) == (expected[-1], list(expected[::2]))
+    assert (column.n_distinct, column.n_empty) == (len(set(expected)), list(expected).count(""))
+    assert set(repeated(column)) == set(expected[pd.Series(expected).duplicated()])
+
+
+def test_a_column_beyond_the_budget_comes_back_from_the_scratch_file():
+    texts = np.array([f"sample {row:030}" for row in range(100_000)], dtype=object)
+    store = TextStore(Shelf(Workers(memory=2**20), "The labels"))
+    for part in np.split(texts, 50):
+        store.append(arrow.strings(part))
+    column, rows = store.finish(), np.random.default_rng(0).integers(len(texts), size=500)
+    assert list(column) == list(texts)
+    assert list(column[rows]) == list(texts[rows])
+
+
+def test_many_rows_with_long_ids_fit_a_small_budget(hd):
+    n = 400_000
+    frame = pd.DataFrame({"id": [f"{row:x}-{'z' * 60}" for row in range(n)], "arm": np.resize(["a", "b"], n)})
+    frame.assign(x=np.arange(n) % 7, y=np.arange(n) % 5).to_csv("x.csv", index=False)
+    hd("inspect", "x.csv", "--memory", "220M", "-o", "out.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet").iloc[:, :2], frame)
