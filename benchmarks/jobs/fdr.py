@@ -11,7 +11,7 @@ from benchmarks.data import stored, write_columns
 from benchmarks.harness import Job
 
 
-def association_table(n_rows: int) -> Callable[[], Path]:
+def association_table(n_rows: int, genes: bool = False) -> Callable[[], Path]:
     """As a genome-wide scan gives it: 1% of the variants have an effect, and p has 6 significant digits."""
 
     def write(path: Path) -> None:
@@ -28,9 +28,9 @@ def association_table(n_rows: int) -> Callable[[], Path]:
             "se": se,
             "p": np.rint(p * unit) / unit,
         }
-        write_columns(path, columns)
+        write_columns(path, columns | {"gene": np.cumsum(rng.random(n_rows) < 0.02)} if genes else columns)
 
-    return stored(f"associations-{n_rows}.tsv", write)
+    return stored(f"associations-{n_rows}{'-genes' * genes}.tsv", write)
 
 
 def same_adjusted(ours: Path, theirs: Path) -> None:
@@ -65,7 +65,7 @@ def job(
     return Job(
         name=name,
         description=f"{what}, {n_rows:,} rows, table in and out",
-        inputs={"table": association_table(n_rows)},
+        inputs={"table": association_table(n_rows, genes=variant == "genes")},
         hd=f"{{hd}} fdr {{table}} --method {method} {flags} -o {{out}}/out.tsv",
         peers=peers,
         target=2,
@@ -86,5 +86,6 @@ JOBS = [
     job("fdr-holm-sidak", "Holm-Sidak", "holm-sidak"),
     job("fdr-hommel", "Hommel (the peers take quadratic time)", "hommel", in_r="hommel", n_rows=20_000),
     job("fdr-groups", "BH in 22 groups", "bh", flags="--by chrom", variant="by"),
+    job("fdr-genes", "BH in 100,000 groups", "bh", flags="--by gene --n-tests 5000000", variant="genes"),
     job("fdr-z", "BH from estimates and standard errors", "bh", flags="--estimate beta --se se", variant="z"),
 ]

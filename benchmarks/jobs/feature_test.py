@@ -7,21 +7,21 @@ import pyarrow.csv
 from benchmarks.data import stored, write_matrix
 from benchmarks.harness import Job
 
-N, P = 500, 20_000
+USUAL = 500, 20_000
 
 
-def expression(n_groups: int, missing: float = 0.0) -> Callable[[], Path]:
+def expression(n_groups: int, missing: float = 0.0, shape: tuple[int, int] = USUAL) -> Callable[[], Path]:
     """Features of unequal variance, of which a tenth differ between the groups."""
 
     def write(path: Path) -> None:
         rng = np.random.default_rng(0)
-        groups = rng.integers(n_groups, size=N)
-        shifts = 0.3 * rng.normal(size=(n_groups, P)) * (rng.random(P) < 0.1)
-        values = 8 + (rng.normal(size=(N, P)) + shifts[groups]) * np.exp(rng.normal(0, 0.4, P))
+        groups, p = rng.integers(n_groups, size=shape[0]), shape[1]
+        shifts = 0.3 * rng.normal(size=(n_groups, p)) * (rng.random(p) < 0.1)
+        values = 8 + (rng.normal(size=shape) + shifts[groups]) * np.exp(rng.normal(0, 0.4, p))
         values[rng.random(values.shape) < missing] = np.nan
         write_matrix(path, values, group=np.array(list("abcd"))[groups])
 
-    return stored(f"expression-{n_groups}-groups-{missing:g}-missing.csv", write)
+    return stored(f"expression-{shape[0]}x{shape[1]}-{n_groups}-groups-{missing:g}-missing.csv", write)
 
 
 def same_p_values(ours: Path, theirs: Path) -> None:
@@ -31,13 +31,21 @@ def same_p_values(ours: Path, theirs: Path) -> None:
     np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
-def job(name: str, what: str, flags: str, peer: str, data: Callable[[], Path]) -> Job:
+def job(
+    name: str,
+    what: str,
+    flags: str,
+    peer: str,
+    n_groups: int = 2,
+    missing: float = 0.0,
+    shape: tuple[int, int] = USUAL,
+) -> Job:
     limma = {"fread + limma": "Rscript {peers}/feature_test_limma.R {data} {out}/out.csv"}
     scipy = {"polars + SciPy": f"{{python}} {{peers}}/feature_test_scipy.py {{data}} {{out}}/out.csv {peer}"}
     return Job(
         name=name,
-        description=f"{what}, {N} x {P:,}",
-        inputs={"data": data},
+        description=f"{what}, {shape[0]:,} x {shape[1]:,}",
+        inputs={"data": expression(n_groups, missing, shape)},
         hd=f"{{hd}} feature-test {{data}} --group group {flags} -o {{out}}/out.csv",
         peers=limma if peer == "limma" else scipy,
         target=2,
@@ -46,11 +54,13 @@ def job(name: str, what: str, flags: str, peer: str, data: Callable[[], Path]) -
 
 
 JOBS = [
-    job("feature-test", "Moderated t", "", "limma", expression(2)),
-    job("feature-test-gaps", "Moderated t, 5% of cells missing", "", "limma", expression(2, 0.05)),
-    job("feature-test-welch", "Welch", "--test welch", "welch", expression(2)),
-    job("feature-test-wilcoxon", "Wilcoxon", "--test wilcoxon", "wilcoxon", expression(2)),
-    job("feature-test-kruskal", "Kruskal-Wallis, 4 groups", "--test wilcoxon", "kruskal", expression(4)),
-    job("feature-test-ks", "Kolmogorov-Smirnov", "--test ks", "ks", expression(2)),
-    job("feature-test-maxt", "maxT, 999 permutations", "--test t --method maxt", "maxt", expression(2)),
+    job("feature-test", "Moderated t", "", "limma"),
+    job("feature-test-gaps", "Moderated t, 5% of cells missing", "", "limma", missing=0.05),
+    job("feature-test-tall", "Moderated t", "", "limma", shape=(200_000, 50)),
+    job("feature-test-very-wide", "Moderated t", "", "limma", shape=(20, 250_000)),
+    job("feature-test-welch", "Welch", "--test welch", "welch"),
+    job("feature-test-wilcoxon", "Wilcoxon", "--test wilcoxon", "wilcoxon"),
+    job("feature-test-kruskal", "Kruskal-Wallis, 4 groups", "--test wilcoxon", "kruskal", n_groups=4),
+    job("feature-test-ks", "Kolmogorov-Smirnov", "--test ks", "ks"),
+    job("feature-test-maxt", "maxT, 999 permutations", "--test t --method maxt", "maxt"),
 ]

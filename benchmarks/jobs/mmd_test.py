@@ -26,12 +26,18 @@ def same_answer(ours: Path, theirs: Path) -> None:
 
 
 def against_numpy(
-    name: str, n: int, p: int, shift: float, target: float | None, kernel: str = "gaussian"
+    name: str,
+    n: int,
+    p: int,
+    shift: float,
+    target: float | None,
+    kernel: str = "gaussian",
+    m: int | None = None,
 ) -> Job:
     return Job(
         name=name,
-        description=f"{n:,} + {n:,} rows of {p:,}, {kernel} kernel, 999 permutations",
-        inputs={"a": sample(n, p, 0), "b": sample(n, p, shift)},
+        description=f"{n:,} + {m or n:,} rows of {p:,}, {kernel} kernel, 999 permutations",
+        inputs={"a": sample(n, p, 0), "b": sample(m or n, p, shift)},
         hd=f"{{hd}} mmd-test {{a}} {{b}} --kernel {kernel} -o {{out}}/test.csv",
         peers={"NumPy": f"{{python}} {{peers}}/mmd_numpy.py {{a}} {{b}} {{out}}/test.csv {kernel}"},
         target=target,
@@ -46,6 +52,7 @@ JOBS = [
         for each in ("laplace", "inverse-power", "energy")
     ),
     against_numpy("mmd-narrow", 8000, 16, 0.05, 4),
+    against_numpy("mmd-unequal", 10_000, 100, 0.1, 4, m=200),
     against_numpy("mmd-wide", 100, 50_000, 0.03, 2),
     against_numpy("mmd-small", 500, 200, 0.05, None),
     Job(

@@ -22,11 +22,11 @@ def shrink(flags: str = "") -> str:
     return f"{{hd}} shrink {{table}} --estimate beta --se se {flags} -o {{out}}/out.tsv"
 
 
-def method_job(name: str, method: str, what: str) -> Job:
+def method_job(name: str, method: str, what: str, n_rows: int = 1_000_000) -> Job:
     return Job(
         name=name,
-        description=f"{what}, 1,000,000 estimates, table in and out",
-        inputs=TABLE,
+        description=f"{what}, {n_rows:,} estimates, table in and out",
+        inputs={"table": association_table(n_rows)},
         hd=shrink(f"--method {method}"),
         peers={"polars": f"{{python}} {{peers}}/shrink_polars.py {{table}} {{out}}/out.tsv {method}"},
         target=2,
@@ -44,6 +44,7 @@ JOBS = [
         target=1 / 3,
     ),
     method_job("shrink", "auto", "The default"),
+    method_job("shrink-long", "auto", "The default", 10_000_000),
     method_job("shrink-james-stein", "james-stein", "James-Stein"),
     method_job("shrink-soft", "soft", "Soft threshold by SURE"),
     method_job("shrink-mixture", "mixture", "Mixture (the peer gives no intervals)"),

@@ -1,4 +1,4 @@
-"""fdr_polars.py IN OUT METHOD [z|by]: polars for the table; SciPy, statsmodels or NumPy for the method."""
+"""fdr_polars.py IN OUT METHOD [z|by|genes]: polars for the table; SciPy, statsmodels or NumPy for the method."""
 
 import sys
 
@@ -34,6 +34,10 @@ if variant == ["z"]:
 elif variant == ["by"]:
     within = pl.col("p").map_batches(lambda p: pl.Series(adjusted(p.to_numpy())), return_dtype=pl.Float64)
     table = table.with_columns(p_adjusted=within.over("chrom"))
+elif variant == ["genes"]:  # too many groups for a call each, so BH is written in polars itself
+    rank = pl.int_range(pl.len(), 0, -1)
+    within = (pl.col("p") * pl.len() / rank).cum_min().clip(upper_bound=1)
+    table = table.with_columns(p_adjusted=within.over("gene", order_by="p", descending=True))
 else:
     table = table.with_columns(p_adjusted=adjusted(table["p"].to_numpy()))
 table.with_columns(reject=pl.col("p_adjusted") <= 0.05).write_csv(target, separator="\t")

@@ -276,6 +276,12 @@ def test_storey_names_the_groups_in_which_it_fell_back(hd):
     assert "Benjamini-Hochberg, in 'a'" in hd("fdr", "p.csv", "--by", "set", "--method", "storey").said
 
 
+def test_a_figure_that_memory_cannot_hold_is_refused_before_the_adjustment(hd, monkeypatch):
+    np.save("p.npy", np.random.default_rng(0).random(600_000))
+    monkeypatch.delattr("hdcli.analyses.fdr.adjust_families")
+    assert "--plot needs" in hd("fdr", "p.npy", "--memory", "100M", "--plot", "p.png", code=2).said
+
+
 def test_a_list_that_memory_cannot_hold_is_refused(hd):
     np.save("p.npy", np.random.default_rng(0).random(1_000_000))
     assert "--memory" in hd("fdr", "p.npy", "--memory", "100M", code=2).said

@@ -94,6 +94,13 @@ def test_equals_the_textbook_algorithm(test, name, gaps, monkeypatch):
     np.testing.assert_allclose(adjusted, textbook(null[0], null))
 
 
+def test_permutations_that_memory_cannot_hold_are_refused_before_the_tests(hd, monkeypatch):
+    write_matrix("m.csv", np.random.default_rng(0).normal(size=(3000, 2)), g=["a", "b"] * 1500)
+    monkeypatch.delattr("hdcli.analyses.feature_test.run_tests")
+    flags = ("--group", "g", "--method", "maxt", "--permutations", "99999", "--memory", "300M")
+    assert "Holding 99,999 --permutations" in hd("feature-test", "m.csv", *flags, code=2).said
+
+
 def test_few_splits_are_listed_and_the_summary_says_when_alpha_is_out_of_reach(hd):
     values = np.random.default_rng(0).normal(size=(6, 20))
     values[[0, 2, 5], 0] += 50

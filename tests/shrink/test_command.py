@@ -186,6 +186,12 @@ def test_options_that_would_be_ignored_are_refused(hd, flags, named):
     assert named in hd("shrink", BATTING, *flags.split(), code=2).said
 
 
+def test_estimates_that_memory_cannot_hold_are_refused(hd):
+    np.save("e.npy", np.ones((400_000, 2)))
+    said = hd("shrink", "e.npy", "--estimate", "1", "--se", "2", "--memory", "60M", code=2).said
+    assert "Shrinking about 400,000 estimates needs" in said
+
+
 def test_a_matrix_beyond_the_memory_budget_gives_the_same_answer(hd):
     np.save("m.npy", np.random.default_rng(0).normal(size=(300, 2000)) + np.linspace(0, 0.2, 2000))
     pd.testing.assert_frame_equal(

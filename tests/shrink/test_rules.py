@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from hdcli.core.shrinkage import mixture
+from hdcli.core.shrinkage import mixture, sample, thresholds
 from hdcli.core.shrinkage.rules import Rule, shrink_estimates
 from hdcli.core.workers import Workers
 
@@ -166,6 +166,19 @@ def test_mixture_equals_a_direct_calculation():
     np.testing.assert_allclose(
         shrunk.posterior["lfsr"], np.minimum(below(at + 1e-12), 1 - below(at - 1e-12)), atol=1e-8
     )
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.method)
+def test_blocks_and_threads_change_nothing(rule, monkeypatch):
+    x, se = draw(3000)
+    x[500:900], se[::17], se[1::19], se[2::23] = np.nan, 0, np.inf, np.nan
+    whole = run(x, se, rule)
+    for module in (sample, thresholds):
+        monkeypatch.setattr(module, "BLOCK_ROWS", 128)
+    blocked = shrink_estimates(x, se, rule, Workers(threads=3))
+    np.testing.assert_allclose(blocked.values, whole.values, rtol=1e-9, atol=1e-12)
+    for name in ("center", "shrinkage", "sure", "threshold", "n_limited"):
+        assert getattr(blocked, name) == pytest.approx(getattr(whole, name))
 
 
 def test_pooling_for_the_prior_changes_little_and_intervals_cover(monkeypatch):

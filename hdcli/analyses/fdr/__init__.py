@@ -57,9 +57,7 @@ class FdrDetails:
     def curves(self, most: int) -> Iterator[Curve]:
         """Of the largest families. The raw p-values gave their memory to the adjusted ones, so they are read again."""
         workers = self.rows.workers
-        workers.require(
-            len(self.families.done.adjusted.values) * (9 + row_bytes(self.origin, self.options)), "--plot"
-        )
+        _require_for_figure(int(self.rows.bounds[-1]), self.origin, self.options, workers)
         tests = read_tests(self.rows, self.origin, self.options)
         return family_curves(tests, self.families, most, self.options, workers)
 
@@ -68,6 +66,8 @@ def fdr(data: Data | list[Data], options: FdrOptions, reading: TableOptions, wor
     rows = read_rows(_inputs(data), reading, workers)
     origin = find_origin(rows, options)
     tests = read_tests(rows, origin, options)
+    if "figure" in workers.announce({"adjusted": (len(tests.p.values), len(rows.columns) + 2)}):
+        _require_for_figure(len(tests.p.values), origin, options, workers)
     seen = survey(tests.p, workers)
     if not seen.n_tested:
         raise InputError(f"{rows.name}: all {origin.description} are missing")
@@ -95,6 +95,11 @@ def fdr(data: Data | list[Data], options: FdrOptions, reading: TableOptions, wor
         notices=(*notices, *_family_notices(families)),
         details=FdrDetails(options, seen, families, rows, origin),
     )
+
+
+def _require_for_figure(n_rows: int, origin: Origin, options: FdrOptions, workers: Workers) -> None:
+    """The adjusted values and the verdicts are held while the raw ones are sorted again."""
+    workers.require(n_rows * (9 + row_bytes(origin, options)), "--plot")
 
 
 def _inputs(data: Data | list[Data]) -> list[Data]:

@@ -105,10 +105,10 @@ def _recognised(rows: Rows, options: FdrOptions) -> Origin:
     columns = [name for name in rows.columns if name not in taken]
     for kind in (NEG_LOG10_P, P_VALUE) if options.neglog10 else (P_VALUE, NEG_LOG10_P):
         if (name := kind.find(columns, rows.name)) is not None:
-            origin = _of_column(name, options)
+            chosen = _of_column(name, options)
             if others := [each for each in kind.candidates(columns) if each != name]:
-                return replace(origin, notices=(f"Took {quoted(name)} over {listed(others)}; see --column",))
-            return origin
+                return replace(chosen, notices=(f"Took {quoted(name)} over {listed(others)}; see --column",))
+            return chosen
     if (name := _only_numbers(rows, columns)) is not None:
         return _of_column(name, options)
     if not options.neglog10 and (origin := _recognised_statistics(rows, columns, options)):

@@ -1,5 +1,6 @@
 """`hd feature-test`: one test for each feature, adjusted."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,10 +18,11 @@ from hdcli.core.adjust.rule import ADAPTIVE
 from hdcli.core.arrays import Texts
 from hdcli.core.blocks import BLOCK_CELLS, Subset
 from hdcli.core.feature_tests.design import Design
-from hdcli.core.feature_tests.run import FeatureTests, max_t_adjusted, run_tests
+from hdcli.core.feature_tests.run import FeatureTests, max_t_adjusted, max_t_plan, run_tests
 from hdcli.core.feature_tests.welch import GroupMoments
 from hdcli.core.moments import column_moments
 from hdcli.core.p_values import PValues
+from hdcli.core.permutations import Relabellings
 from hdcli.core.preparation import most_variable
 from hdcli.core.shrinkage.fit import median
 from hdcli.core.store import by_columns
@@ -59,8 +61,12 @@ def feature_test(data: Data, options: FeatureTestOptions, reading: MatrixOptions
     dataset = load(data, reading, workers, gaps=Gaps(keep=True), named=options.named)
     matrix = dataset.matrix
     compared = comparison(matrix, options, workers)
-    matrix = replace(matrix, source=by_columns(matrix.source, matrix.name, workers))
     design, kept = compared.design, most_variable(dataset.moments, reading.top_variable)
+    plan = (
+        max_t_plan(design, options.permutations, options.seed, workers) if options.method == "maxt" else None
+    )
+    _announce(len(kept), compared.groups, workers)
+    matrix = replace(matrix, source=by_columns(matrix.source, matrix.name, workers))
     # The moderated test needs every feature for its prior, and must count them all: a feature's total
     # variance holds its effect, and a shrunken variance no longer cancels that.
     n_tests = None
@@ -76,8 +82,8 @@ def feature_test(data: Data, options: FeatureTestOptions, reading: MatrixOptions
         raise InputError(
             f"{matrix.name}: no feature can be tested, as each has too few observed cells or no spread"
         )
-    if options.method == "maxt":
-        adjusted = _by_permutation(matrix, design, tests, seen, options, workers)
+    if plan is not None:
+        adjusted = _by_permutation(matrix, design, tests, seen, plan, options, workers)
     else:
         adjusted = _by_p_values(design, tests, seen, n_tests, options, workers)
     title, statistic = _names(options.test, design)
@@ -95,6 +101,14 @@ def feature_test(data: Data, options: FeatureTestOptions, reading: MatrixOptions
         ),
         details=FeatureTestDetails(options, compared, matrix.features, tests, adjusted.p, seen, title),
     )
+
+
+def _announce(n_features: int, groups: Groups | None, workers: Workers) -> None:
+    sizes = {"tests": (n_features, 7)}
+    if groups is not None:
+        sizes["groups"] = n_features, 1 + 3 * len(groups.names)
+    if "groups" in workers.announce(sizes):
+        workers.require(8 * math.prod(sizes["groups"]), "The table of each group's means")
 
 
 def _by_p_values(
@@ -122,7 +136,7 @@ def _by_p_values(
         if plan.exact and 2 * rule.n_tests / plan.count > options.alpha:
             notices.append(
                 f"These samples allow only {counted(plan.count, 'arrangement')}, too few for a rank test to "
-                f"single out one of {counted(rule.n_tests, 'feature')}; --test moderated can"
+                f"single out one of {counted(int(rule.n_tests), 'feature')}; --test moderated can"
             )
     return _Adjusted(done.adjusted, {"n_tests": rule.n_tests, "pi0": pi0}, notices)
 
@@ -132,10 +146,10 @@ def _by_permutation(
     design: Design,
     tests: FeatureTests,
     seen: Survey,
+    plan: Relabellings,
     options: FeatureTestOptions,
     workers: Workers,
 ) -> _Adjusted:
-    plan = design.plan(options.permutations, options.seed)
     adjusted = max_t_adjusted(matrix.source, design, options.test, tests, plan, workers)
     notices = []
     if plan.smallest_p_value > options.alpha:

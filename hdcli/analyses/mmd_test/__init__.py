@@ -94,10 +94,15 @@ def _check_reach(options: MmdTestOptions, n_tests: int) -> None:
     floor = n_tests / (options.permutations + 1)
     if options.null == "permutation" and floor > options.alpha:
         adjusted = "" if n_tests == 1 else f" once adjusted for {n_tests:,} pairs of groups"
+        fewer = (
+            ", or compare only one --reference with the others"
+            if n_tests > 1 and not options.reference
+            else ""
+        )
         raise InputError(
             f"--alpha {options.alpha:g} is out of reach: {options.permutations:,} permutations give no "
             f"p-value below {min(floor, 1):.3g}{adjusted}; use --permutations "
-            f"{math.ceil(n_tests / options.alpha) - 1} or more"
+            f"{math.ceil(n_tests / options.alpha) - 1} or more{fewer}"
         )
 
 
@@ -112,7 +117,7 @@ def _announce(
         "features": (n_features, 8),
     }
     n_bytes = 24 * n_rows + 32 * n_features + 8 * len(pairs) * options.permutations
-    n_bytes += sum(16 * math.prod(sizes[name]) for name in workers.announce(sizes))
+    n_bytes += sum(16 * math.prod(sizes[name]) for name in sizes.keys() & workers.announce(sizes))
     if len(pairs) > 1:
         workers.require(n_bytes, f"Comparing {len(pairs):,} pairs of groups")
 

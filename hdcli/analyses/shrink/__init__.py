@@ -58,6 +58,8 @@ class ShrinkDetails:
 
 def shrink(data: Data, options: ShrinkOptions, reading: MatrixOptions, workers: Workers) -> Result:
     estimates = read_estimates(data, options, reading, workers)
+    written = {"estimates": (len(estimates.values), len(estimates.table({}).names) + 1)}
+    workers.announce({"comparison": (len(_COMPARED), 5)} | written if options.compare else written)
     outcome = _applied(_rule(options.method, options), estimates, workers)
     columns, tables = dict(outcome.columns), dict[str, Any]()
     if options.compare:

@@ -146,7 +146,9 @@ def _check(rows: Rows, role: str, name: str, numbers: dict[str, Floats], reading
             raise InputError(f"{rows.place(row)}, column {quoted(name)}: {values[row]:g} {advice}")
 
     if np.isnan(values).all():
-        raise InputError(f"{rows.name}: column {quoted(name)} holds no number")
+        is_f_test = role == "se" and {"feature", "effect", "statistic"} <= set(rows.columns)
+        advice = "; hd feature-test fills it only for two groups, which --where selects" if is_f_test else ""
+        raise InputError(f"{rows.name}: column {quoted(name)} holds no number{advice}")
     if role in ("se", "bounds"):
         refuse(values < 0, "is negative; if it stands for missing, pass --na={value}")
     else:

@@ -84,22 +84,33 @@ class Design:
 
     def arrangements(self, plan: Relabellings, workers: Workers) -> Ints:
         """(count, n): a sign for each row, or a row of the design like the one that each row takes."""
-        n = len(self.basis)
-        cells, first_alike = np.zeros(n, dtype=int), np.arange(n)
-        if self.groups is not None and not self.n_covariates:
-            cells = plan.strata * (self.n_tested + 1)
-            first_alike = np.zeros(self.n_strata * (self.n_tested + 1), dtype=int)
-            first_alike[(cells + self.groups)[::-1]] = np.arange(n)[::-1]
-        every = np.empty(
-            (plan.count, n), np.int8 if self.is_one_sample else np.min_scalar_type(first_alike.max())
-        )
+        every = np.empty((plan.count, len(self.basis)), self.arrangement_type)
+        offsets, first_alike = self._alike
 
         def fill(piece: slice) -> None:
             labels = plan.read(piece)
-            every[piece] = 1 - 2 * labels[:, ::2] if self.is_one_sample else first_alike[cells + labels]
+            every[piece] = 1 - 2 * labels[:, ::2] if self.is_one_sample else first_alike[offsets + labels]
 
         list(workers.map(fill, plan.pieces))
         return every
+
+    @property
+    def arrangement_type(self) -> "np.dtype[np.integer]":
+        return np.dtype(np.int8) if self.is_one_sample else np.min_scalar_type(self._alike[1].max())
+
+    @cached_property
+    def _alike(self) -> tuple[Ints | int, Ints]:
+        """A table of the first row of each stratum and label, and where each row's stratum starts in it."""
+        rows = np.arange(len(self.basis))
+        if self.groups is None or self.strata is None or self.n_covariates:
+            return 0, rows
+        offsets, first = (
+            self.strata.codes * (self.n_tested + 1),
+            np.zeros(self.n_strata * (self.n_tested + 1), int),
+        )
+        cells, first_rows = np.unique(offsets + self.groups, return_index=True)
+        first[cells] = first_rows
+        return offsets, first
 
 
 def one_sample_design(n: int, center: float) -> Design:

@@ -136,7 +136,7 @@ def _products(basis: Floats, values: Floats) -> Floats:
 
 def _residuals(response: Response, basis: Floats) -> tuple[Floats, _Projection]:
     projection = _Projection(basis.T[:, None], response)
-    fitted = basis @ projection.coefficients()[:, 0]
+    fitted: Floats = basis @ projection.coefficients()[:, 0]
     if response.observed is not None:
         fitted *= response.observed
         if response.strata is not None:

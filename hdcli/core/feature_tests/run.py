@@ -60,11 +60,16 @@ def run_tests(source: Source, design: Design, test: str, workers: Workers) -> Fe
     return FeatureTests(effect, se, statistic, PValues.from_log10(log10_p))
 
 
+def max_t_plan(design: Design, permutations: int, seed: int, workers: Workers) -> Relabellings:
+    plan = design.plan(permutations, seed)
+    n_bytes = 2 * plan.count * (len(design.basis) * design.arrangement_type.itemsize + 500)
+    workers.require(n_bytes, f"Holding {plan.count - 1:,} --permutations of {len(design.basis):,} samples")
+    return plan
+
+
 def max_t_adjusted(
     source: Source, design: Design, test: str, tests: FeatureTests, plan: Relabellings, workers: Workers
 ) -> Floats:
-    n = len(design.basis)
-    workers.require(2 * plan.count * (n * np.min_scalar_type(n).itemsize + 500), "Holding the permutations")
     design = _ranked(design) if test == "wilcoxon" else design
     pieces = [
         (columns, np.isnan(tests.p.values[columns])) for columns in _blocks(source, design, 256, workers)

@@ -89,7 +89,9 @@ def shrink_estimates(
         values[block.rows] = moved.values * unit
         for name, summary in zip(POSTERIOR_COLUMNS, moved.posterior, strict=False):
             posterior[name][block.rows] = summary if name == "lfsr" else summary * unit
-        minimax_risk = (block.v * moved.slopes).sum() if rule.method == "minimax" else 0.0
+        minimax_risk = (
+            float(block.v @ moved.slopes) if rule.method == "minimax" and moved.slopes is not None else 0.0
+        )
         return moved.taken, moved.n_limited, block.v.sum(), moved.sure(block), minimax_risk
 
     taken, n_limited, unshrunk_risk, sure, minimax_risk = sample.totals(applied)
@@ -116,7 +118,7 @@ def _sorted_out(estimates: Floats, se: Floats) -> tuple[float, Bools, Bools]:
 
     The unit is a power of two, so that dividing by it changes no digit.
     """
-    noisy, seen = np.empty(len(se), dtype=bool), [np.empty(0)]
+    noisy, seen = np.empty(len(se), dtype=bool), [se[:0]]
     for span in spans(len(se), BLOCK_ROWS):
         noisy[span] = se[span] > np.abs(estimates[span]) * (1 / _RANGE)  # and neither is missing
         finite = se[span][noisy[span] & (se[span] < np.inf)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Sample:
         ]
         return self.workers.map(lambda span: function(self._block(span)), filled)
 
-    def totals(self, function: Callable[[Block], tuple[float, ...]]) -> list[float]:
+    def totals(self, function: Callable[[Block], tuple[Any, ...]]) -> list[float]:
         return [float(sum(terms)) for terms in zip(*self.each(function), strict=True)]
 
     def joined(self, function: Callable[[Block], Floats]) -> Floats:

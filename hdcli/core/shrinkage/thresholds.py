@@ -31,7 +31,7 @@ def thresholded(sample: Sample, toward_zero: bool, threshold: float | None, *, h
         sizes = np.abs(e) / se
         outside = sizes > reach
         if hard:
-            return Moved(np.where(outside, block.x, center), None, len(e) - np.count_nonzero(outside))
+            return Moved(np.where(outside, block.x, center), None, int(np.count_nonzero(~outside)))
         taken = np.divide(reach, sizes, out=np.ones(len(e)), where=outside).sum()
         values = np.where(outside, block.x - np.copysign(np.minimum(reach, sizes) * se, e), center)
         return Moved(values, np.maximum(outside, shares(block.v), dtype=float), float(taken))

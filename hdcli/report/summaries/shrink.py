@@ -122,7 +122,10 @@ def _meaning(scalars: dict[str, Any]) -> str:
         return (
             "By SURE, shrinking removes most of the squared error; a SURE below 0 comes from its own noise."
         )
-    return f"By SURE, shrinking {_change(share)}, though some estimates may get worse."
+    caveat = (
+        "though some estimates may get worse" if share <= 1 else "so it may be better not to shrink these"
+    )
+    return f"By SURE, shrinking {_change(share)}, {caveat}."
 
 
 def _change(share: float) -> str:
