@@ -1,4 +1,4 @@
-"""Whole-process 10-fold cross-validation against parallel cv.glmnet and adelie."""
+"""Whole-process fits against parallel cv.glmnet, adelie and abess."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -43,28 +43,63 @@ def _least_errors_agree(ours: Path, theirs: Path) -> None:
         assert abs(least[0] / least[1] - 1) < 0.02, least
 
 
+_GLMNET = "env OPENBLAS_NUM_THREADS=1 Rscript {peers}/lasso_glmnet.R {table} {out}"
+_LASSO = "{hd} lasso {table} --target y"
+
+
+def _largest_effects_agree(ours: Path, theirs: Path) -> None:
+    """glmnet stops early, so the smallest coefficients may differ."""
+    first, second = (
+        pd.read_csv(folder / "coefficients.csv")["coefficient"].abs() for folder in (ours, theirs)
+    )
+    np.testing.assert_allclose(first[1:].nlargest(10), second[1:].nlargest(10), rtol=0.01)
+
+
 def _job(name: str, family: str, n: int, p: int, l1_ratio: float = 1, design: str = "independent") -> Job:
-    arguments = f"{{table}} {{out}} {family} {l1_ratio}"
-    peers = {"cv.glmnet": f"env OPENBLAS_NUM_THREADS=1 Rscript {{peers}}/lasso_glmnet.R {arguments}"}
+    peers = {"cv.glmnet": f"{_GLMNET} {family} {l1_ratio}"}
     is_lasso = family == "gaussian" and l1_ratio == 1
-    if is_lasso:
-        peers["adelie"] = f"{{adelie}} {{peers}}/lasso_adelie.py {arguments}"
+    is_large = n * p >= 10**7
+    if is_lasso and is_large:
+        peers["adelie"] = f"{{adelie}} {{peers}}/lasso_adelie.py {{table}} {{out}} {family} {l1_ratio}"
     penalty = {1: "lasso", 0: "ridge"}.get(l1_ratio, "elastic net")
     return Job(
         name=f"lasso-{name}",
         description=f"{family} {penalty}, 10-fold CV, {n:,} x {p:,} {design} features",
         inputs={"table": regression_file(family, design, n, p)},
-        hd=f"{{hd}} lasso {{table}} --target y --fold-column fold --family {family} --l1-ratio {l1_ratio} "
+        hd=f"{_LASSO} --fold-column fold --family {family} --l1-ratio {l1_ratio} "
         + ("--out-dir {out}" if l1_ratio else "-o {out}/coefficients.csv"),
         peers=peers,
-        target=3 if is_lasso else 2,
+        target=(3 if is_lasso else 2) if is_large else None,
         check=_least_errors_agree if l1_ratio else None,
+    )
+
+
+def _method_job(
+    name: str,
+    flags: str,
+    peer: str,
+    command: str,
+    shape: tuple[int, int] = (500, 20_000),
+    check: Callable[[Path, Path], None] | None = None,
+) -> Job:
+    folds = "--label fold" if "--lambda" in flags else "--fold-column fold"
+    return Job(
+        name=f"lasso-{name}",
+        description=f"`{flags}`, gaussian, {shape[0]:,} x {shape[1]:,} independent features",
+        inputs={"table": regression_file("gaussian", "independent", *shape)},
+        hd=f"{_LASSO} {folds} {flags} -o {{out}}/coefficients.csv",
+        peers={peer: command},
+        target=2,
+        check=check,
     )
 
 
 JOBS = [
     _job("wide", "gaussian", 500, 20_000),
     _job("tall", "gaussian", 20_000, 500),
+    _job("squarer-wide", "gaussian", 2000, 5000),
+    _job("squarer-tall", "gaussian", 5000, 2000),
+    _job("small", "gaussian", 63, 2308),
     _job("correlated", "gaussian", 500, 20_000, design="correlated"),
     _job("net", "gaussian", 500, 20_000, l1_ratio=0.5),
     _job("ridge", "gaussian", 500, 20_000, l1_ratio=0),
@@ -72,4 +107,11 @@ JOBS = [
     _job("binomial-tall", "binomial", 20_000, 500),
     _job("multinomial", "multinomial", 500, 20_000),
     _job("poisson", "poisson", 500, 20_000),
+    _method_job(
+        "fixed", "--lambda 0.05", "glmnet", f"{_GLMNET} gaussian 1 0.05", check=_largest_effects_agree
+    ),
+    _method_job("p-values", "--lambda 0.05 --p-values", "glmnet + lm", f"{_GLMNET} gaussian 1 splits"),
+    _method_job("adaptive", "--adaptive", "cv.glmnet twice", f"{_GLMNET} gaussian 1 adaptive"),
+    _method_job("relaxed", "--relax", "cv.glmnet", f"{_GLMNET} gaussian 1 relax", (200, 2000)),
+    _method_job("subset", "--best-subset auto", "abess", "{python} {peers}/lasso_abess.py {table} {out} 24"),
 ]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.lasso.support import FAMILIES, sample
+from tests.lasso.support import FAMILIES, frame, sample
 from tests.support import ROOT, SAMPLE_DATA, read_table, write_matrix
 
 
@@ -115,3 +115,29 @@ def test_khan_tumours_from_a_fresh_model_and_one_of_format_1(hd):
     for model in ("m.hdmodel", ROOT / "tests" / "models" / "lasso-v1.hdmodel"):
         result = hd("apply", model, SAMPLE_DATA / "khan_test.csv", "--json").record["result"]
         assert (result["n_scored"], result["n_misclassified"]) == (20, 0)
+
+
+@pytest.mark.parametrize("name", ["dummies.csv", "dummies.parquet"])
+def test_true_and_false_columns_are_features(hd, name):
+    x, y = sample(60, 4)
+    data = frame(x, y).assign(treated=np.arange(60) % 3 == 0)
+    data["y"] += 6 * data["treated"]
+    data.to_csv(name, index=False) if name.endswith("csv") else data.to_parquet(name)
+    data.astype(float).to_csv("numbers.csv", index=False)
+    flags = ["--target", "y", "--lambda", 0.05]
+    fitted = hd("lasso", name, *flags, "--save-model", "m.hdmodel").table()
+    assert "treated" in list(fitted["feature"])
+    np.testing.assert_allclose(
+        fitted["coefficient"], hd("lasso", "numbers.csv", *flags).table()["coefficient"]
+    )
+    np.testing.assert_allclose(
+        *(hd("apply", "m.hdmodel", new).table()["prediction"] for new in (name, "numbers.csv"))
+    )
+
+
+def test_the_summary_names_unused_labels_and_the_commonest_class(hd, table):
+    said = " ".join(hd("lasso", table, "--target", "site", "--keep", "y", "--choose", "min").said.split())
+    assert "Not used 'same', 'lone'" in said
+    x, _ = sample(80, 3)
+    write_matrix("rare.csv", x, y=np.where(x[:, 0] > np.quantile(x[:, 0], 0.75), "ill", "well"))
+    assert "commonest class would in 75.0%" in " ".join(hd("lasso", "rare.csv", "--target", "y").said.split())

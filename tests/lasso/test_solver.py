@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from hdcli.core.lasso import solver
 from hdcli.core.lasso.arrays import gaussian_path
-from hdcli.core.workers import Workers
+from hdcli.core.lasso.path import default_lambdas
 from tests.lasso.support import FAMILIES, dense, frame, outcome, run, sample, violation
 
 SQUARE = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]]), np.array([7, 1, -1, -7])
@@ -77,33 +77,6 @@ def test_collinear_spectra_with_duplicates(family, n, ratio):
     x, y = np.hstack([x, x[:, :20]]), outcome(amounts, family, rng)
     result = run(x, y, family=family, l1_ratio=ratio, folds=3)
     assert result.scalars["converged"]
-    assert violation(result, x, y) < 1e-6
-
-
-@pytest.mark.parametrize(
-    ("family", "n", "p", "ratio"),
-    [
-        ("gaussian", 80, 7000, 1),
-        ("binomial", 9000, 60, 1),
-        ("multinomial", 80, 7000, 0.5),
-        ("poisson", 80, 7000, 0),
-    ],
-)
-def test_large_inputs_agree_between_threads_and_a_small_memory_budget(tmp_path, family, n, p, ratio):
-    x, y = sample(n, p, family)
-    options = {"family": family, "l1_ratio": ratio, "folds": 2}
-    result = run(x, y, workers=Workers(threads=2), **options)
-    assert result.scalars["converged"]
-    assert violation(result, x, y) < 1e-6
-    spilled = run(x, y, workers=Workers(memory=64 * 2**20), through=tmp_path / "x.parquet", **options)
-    assert not spilled.details.matrix.source.in_memory
-    np.testing.assert_allclose(spilled.table("cv")["error"][:60], result.table("cv")["error"][:60], rtol=5e-3)
-    np.testing.assert_allclose(dense(spilled)[1], dense(result)[1], atol=1e-6)
-
-
-def test_a_working_set_too_tall_for_memory_is_streamed(tmp_path):
-    x, y = sample(20_000, 130, "binomial")
-    result = run(x, y, lambda_=0.001, workers=Workers(memory=64 * 2**20), through=tmp_path / "x.parquet")
     assert violation(result, x, y) < 1e-6
 
 
@@ -248,3 +221,61 @@ def test_tall_data_with_many_features_is_optimal():
     result = run(x, y, lambda_=2e-3)
     assert result.scalars["converged"]
     assert violation(result, x, y) < 1e-6
+
+
+@pytest.mark.parametrize(("size", "penalty"), [(1e6, 1e-2), (1e4, 1e-5)])
+def test_huge_counts_converge_at_a_small_penalty(size, penalty):
+    x, _ = sample(40, 5)
+    y = np.random.default_rng(0).poisson(size * np.exp(x[:, 0] / 4))
+    result = run(x, y, family="poisson", lambda_=penalty, l1_ratio=0.01)
+    assert result.scalars["converged"]
+    # The gradient is a difference of sums of this size.
+    assert violation(result, x, y) * penalty < 1e-12 * y.mean()
+
+
+@pytest.mark.parametrize("ratio", [0, 0.01, 1])
+def test_classes_converge_on_unscaled_columns_of_any_size(ratio):
+    x, y = sample(300, 5, "multinomial")
+    x = x * np.logspace(-5, 5, 5)
+    result = run(x, y, family="multinomial", lambda_=0.01, l1_ratio=ratio, scale=False)
+    assert result.scalars["converged"]
+    assert violation(result, x, y) < 1e-6
+
+
+def test_a_relaxed_refit_is_unpenalised_in_any_units():
+    x, y = sample(200, 6, "binomial")
+    plain, tiny = (
+        dense(run(x * unit, y, lambda_=0.05 * unit, relax=True, scale=False))[1] * unit for unit in (1, 1e-6)
+    )
+    assert plain.any()
+    np.testing.assert_allclose(tiny, plain, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_relaxed_fits_of_sparse_counts_on_collinear_columns_converge(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(60, 1)) + 0.01 * rng.normal(size=(60, 4)) @ rng.normal(size=(4, 25))
+    x += 1e-5 * rng.normal(size=x.shape)
+    result = run(x, rng.poisson(0.15, 60), family="poisson", relax=True, l1_ratio=0.1, folds=3)
+    assert result.scalars["converged"]
+
+
+@pytest.mark.parametrize("shape", [(1700, 1050), (600, 1000)])
+def test_paths_in_single_precision_are_optimal_to_a_hundredth(shape):
+    x, y = sample(*shape)
+    regression = run(x, y, lambda_=3e-3 if shape[0] < shape[1] else 3e-4).details.regression
+    z, penalties = (x - x.mean(axis=0)) / x.std(axis=0), iter(regression.settings)
+    for models in regression.path():
+        for fixed, slopes in zip(models.fixed[:, 0, 0], models.slopes[:, 0], strict=True):
+            descent = (y - fixed - x[:, models.features] @ slopes) @ z / len(x) / next(penalties)
+            assert np.abs(descent).max() < 1.01
+            np.testing.assert_allclose(
+                descent[models.features][slopes != 0], np.sign(slopes[slopes != 0]), atol=0.01
+            )
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "end"), [(900, 800, 1e-4), (1100, 1050, 0.01), (1600, 1050, 1e-4), (900, 1050, 0.01)]
+)
+def test_where_the_path_ends(n, p, end):
+    assert default_lambdas(1.0, n, p)[-1] == pytest.approx(end, rel=0.05)

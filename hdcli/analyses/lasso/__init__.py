@@ -20,7 +20,7 @@ from hdcli.core.lasso.outcome import PATH_TOLERANCE, REPORTED_TOLERANCE, Nothing
 from hdcli.core.lasso.plan import GAMMAS, Method, Plan, Splitting
 from hdcli.core.lasso.problem import Problem
 from hdcli.core.preparation import Recipe
-from hdcli.core.workers import Workers
+from hdcli.core.workers import Workers, blas_threads
 from hdcli.errors import InputError, counted, quoted
 from hdcli.limits import release_freed_memory
 from hdcli.options.lasso import LassoOptions
@@ -185,7 +185,8 @@ def _regression(
     from hdcli.core.lasso.fitting import regress  # Numba takes time and memory that reading can do without
 
     try:
-        regression = regress(problem, plan, workers)
+        with blas_threads(workers.threads):  # that import has loaded a second BLAS
+            regression = regress(problem, plan, workers)
     except NothingToFit:
         related = "positively related" if options.nonnegative else "related"
         beyond = ", beyond the unpenalised columns" if options.keep or options.penalty_factors else ""

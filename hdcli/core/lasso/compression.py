@@ -4,6 +4,7 @@ Its Cholesky factor serves as a design of at most P + 1 rows, on which every fit
 is zero. A Gram matrix here is its lower triangle, with the target last.
 """
 
+import mmap
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,6 +28,24 @@ class Compressed:
     spread: Floats  # (P,) 0 for the intercept
 
 
+def _zeros(shape: tuple[int, int], dtype: type = float) -> Floats:
+    """Straight from the system: the empty triangle never takes memory, and the rest goes back when freed."""
+    pages = mmap.mmap(-1, shape[0] * shape[1] * np.dtype(dtype).itemsize, flags=mmap.MAP_PRIVATE)
+    return np.frombuffer(pages, dtype).reshape(shape)
+
+
+def _bands(size: int) -> list[tuple[slice, slice]]:
+    """Rectangles that cover a lower triangle."""
+    return [(rows, slice(rows.stop)) for rows in spans(size, 128)]
+
+
+def _summed(grams: list[Floats], signs: list[int]) -> Floats:
+    total = _zeros(grams[0].shape)
+    for band in _bands(len(total)):
+        total[band] = sum(sign * gram[band] for gram, sign in zip(grams, signs, strict=True))
+    return total
+
+
 class Grams:
     """The Gram matrix of all rows, and from it that of any of them. `parts` are sets that will be left out in turn."""
 
@@ -35,21 +54,17 @@ class Grams:
     ) -> None:
         self._problem, self._design, self._rows = problem, design, problem.rows
         self._center = float(problem.y[0] @ problem.weights_on(self._rows))
-        width, n = design.shape[0] + 1, len(self._rows)
-        are_kept = sum(map(len, parts)) == n and 8 * width**2 * len(parts) <= min(_MOST_STORED_BYTES, room)
-        if not are_kept:
-            parts = [self._rows[piece] for piece in spans(n, -(-n // workers.threads))]
-        grams = list(workers.map(self.of, parts, design))
-        self._left_out = {
-            (part[0], len(part)): (part, gram) for part, gram in zip(parts, grams, strict=True) if are_kept
-        }
-        self._whole = grams[0].copy() if are_kept else grams[0]
-        for gram in grams[1:]:
-            self._whole += gram
-        self.n_bytes = self._whole.nbytes * (1 + len(self._left_out))
+        each, n = 8 * (design.shape[0] + 1) ** 2, len(self._rows)
+        if sum(map(len, parts)) != n or each * len(parts) > min(_MOST_STORED_BYTES, room):
+            parts = []
+        pieces = parts or np.array_split(self._rows, max(1, min(8, 2**25 // each, n // 1000)))
+        grams = list(workers.map(self.of, pieces, design))
+        self._left_out = list(zip(parts, grams, strict=False))
+        self._whole = _summed(grams, [1] * len(grams))
+        self.n_bytes = each * (1 + len(parts))
 
     def of(self, rows: Ints, design: Design) -> Floats:
-        return self._added(np.zeros((design.shape[0] + 1,) * 2), rows, design, 1.0)
+        return self._added(_zeros((design.shape[0] + 1, design.shape[0] + 1)), rows, design, 1.0)
 
     def _added(self, gram: Floats, rows: Ints, design: Design, factor: float) -> Floats:
         problem = self._problem
@@ -65,17 +80,14 @@ class Grams:
     def shared(self, rows: Ints) -> Floats | None:
         """Of these rows on the design of all rows, unless that would lose digits."""
         design, others = self._design, np.setdiff1d(self._rows, rows, assume_unique=True)
-        if not len(others):
-            return self._whole.copy()
-        part, left_out = self._left_out.get((others[0], len(others)), (rows, self._whole))
-        if np.array_equal(part, others):
-            gram = self._whole - left_out
+        if known := [gram for part, gram in self._left_out if np.array_equal(part, others)]:
+            gram = _summed([self._whole, *known], [1, -1])
         elif len(others) < len(rows):
-            gram = self._added(self._whole.copy(), others, design, -1.0)
+            gram = self._added(_summed([self._whole], [1]), others, design, -1.0)
         else:
             gram = self.of(rows, design)
         doubtful = np.flatnonzero(_squares(gram) < _CANCELLATION * self._whole.diagonal())[1:]
-        if len(doubtful):
+        if len(doubtful) and len(others):
             first = len(design.fixed)
             if doubtful[0] < first or doubtful[-1] == len(gram) - 1:
                 return None
@@ -99,11 +111,11 @@ def compressed(design: Design, gram: Floats, dtype: type) -> Compressed:
     units = spread.copy()
     units[0] = 0.5 / np.sqrt((gram.diagonal() / np.where(spread > 0, spread, np.inf) ** 2).max() / total + 1)
     inverse = np.divide(1, units * np.sqrt(total), out=np.zeros(len(units)), where=units > 0)
-    gram *= inverse
-    gram *= inverse[:, None]
+    for rows, known in _bands(len(gram)):
+        gram[rows, known] *= np.outer(inverse[rows], inverse[known])
     order, rank = pivoted_cholesky(gram, len(gram) * float(np.finfo(float).eps))
     lengths = np.minimum(np.argsort(order) + 1, rank)
-    columns: Floats = np.zeros((len(gram) - 1, rank), dtype)
+    columns = _zeros((len(gram) - 1, rank), dtype)
     y = np.zeros((1, rank))
     for row, column in zip(gram, order, strict=True):
         into, length = columns[column] if column < len(columns) else y[0], lengths[column]

@@ -59,7 +59,7 @@ class Design:
         """Some columns, one in each row: in memory if they fit the room, else in a scratch file."""
         shape, (width, n) = (len(ids), self.shape[1]), self.shape
         fits = shape[0] * n * np.dtype(dtype).itemsize <= room
-        copy = np.empty(shape, dtype) if fits else ColumnFile(shape, dtype, workers)
+        copy: Floats | ColumnFile = np.empty(shape, dtype) if fits else ColumnFile(shape, dtype, workers)
         if n > width:  # a file takes a write for each column of a block, so its blocks are long
             cells = BLOCK_CELLS // 4 if fits else BLOCK_CELLS
             pieces = [(ALL, rows) for rows in spans(n, cells // len(ids))]
@@ -145,14 +145,14 @@ class Design:
     def columns(self, ids: Ints, room: float, workers: Workers) -> Columns:
         """A working set. It takes at most `room` bytes of new memory."""
         lengths = np.full(len(ids), self.shape[1]) if self.lengths is None else self.lengths[ids]
-        values, slots = self.cache, np.arange(len(ids))
+        values, is_copy = self.cache, True
         if values is None:
             values = self._copied(ids, np.float64, room, workers)
         elif isinstance(values, ColumnFile) and values.dtype.itemsize * lengths.sum() <= room:
             values = values[ids, ALL]
         else:
-            slots = ids
-        return Columns(values, slots, lengths, workers)
+            is_copy = False
+        return Columns(values, np.arange(len(ids)) if is_copy else ids, lengths, workers)
 
 
 def weighted_moments(source: Source, weights: Floats) -> Moments:

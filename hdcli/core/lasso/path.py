@@ -149,35 +149,29 @@ class Tracer:
         return self._pull(self.training.design.correlate(self._solver.point.residuals), ALL)
 
     def _choose_columns(self, last: float, missed: Ints) -> None:
-        training, solver = self.training, self._solver
+        """The working set down to this lambda: the columns in use, those missed, and the likeliest of the rest."""
+        training, solver, level = self.training, self._solver, last * self.training.l1_ratio
         width, n = training.design.shape
         active = solver.ids[solver.point.b.reshape(len(solver.ids), -1).any(axis=1)]
-        spare = max(30, width // 40) + len(active) // 2
-        if n > width:  # in tall data a column's pull changes little as others enter, and a miss is dear
-            spare += max(0, int((self._pulls[-1] > 0.8 * last * training.l1_ratio).sum()) - len(active))
-        elif not isinstance(training.design.cache, np.ndarray):  # the working set is a copy
-            cell_bytes = 4 if training.design.is_rounded else 8
-            most = (
-                int(training.allowance.room / (2 * cell_bytes * n))
-                - len(active)
-                - len(missed)
-                - len(training.free)
+        score = self._pulls[-1].copy()
+        if len(self._pulls) > 1 and self._stride > 0:
+            score += 0.7 * min((self._level - level) / self._stride, 2.0) * (self._pulls[-1] - self._pulls[0])
+        score[active] = -np.inf
+        spare, n_near = max(30, width // 40) + len(active) // 2, int(np.count_nonzero(score > 0.85 * level))
+        # In tall data a column's pull changes little as others enter, and a miss is dear.
+        spare = spare + n_near if n > width else max(spare, min(n_near, spare * 3 // 2 + 100, spare + n // 4))
+        if n <= width and not isinstance(training.design.cache, np.ndarray):  # the working set is a copy
+            most = int(training.allowance.room / (2 * n * (4 if training.design.is_rounded else 8)))
+            spare = min(
+                spare, max(len(active) // 4 + 30, most - len(active) - len(missed) - len(training.free))
             )
-            spare = min(spare, max(len(active) // 4 + 30, most))
         is_plain_ridge = training.l1_ratio == 0 and not training.nonnegative
         if len(active) + 1.5 * spare >= len(training.ids) or width * n <= _UNSCREENED_CELLS or is_plain_ridge:
             if len(solver.ids) < len(training.ids):
                 solver.focus(training.ids)
             return
-        score = self._pulls[-1].copy()
-        if len(self._pulls) > 1 and self._stride > 0:
-            ahead = (self._level - last * training.l1_ratio) / self._stride
-            score += min(ahead, 2.0) * 0.7 * (self._pulls[-1] - self._pulls[0])
-        score[active] = -np.inf
-        likely = self._penalised[
-            np.argpartition(-score[self._penalised], min(spare, len(self._penalised) - 1))[:spare]
-        ]
-        solver.focus(np.unique(np.concatenate([training.free, active, missed, likely])))
+        likeliest = np.argpartition(-score[self._penalised], min(spare, len(self._penalised) - 1))[:spare]
+        solver.focus(np.unique(np.concatenate([training.free, active, missed, self._penalised[likeliest]])))
 
     def _solve(self, lambdas: Floats, tolerance: float, most: int | None) -> tuple[Path, Floats]:
         """The solutions on the working set, and their residuals in units of `_top` if other columns remain."""

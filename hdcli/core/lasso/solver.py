@@ -147,6 +147,10 @@ class Solver:
             eta, drift = self.columns.combine(b), 1.0
         point = self._at(b, eta, drift)
         objective = self._value(point)
+        if not objective <= self._objective + self._rounding and drift == 1 < self.point.drift:
+            # The present point may owe its lower objective to the errors in its eta.
+            self.point = self._at(self.point.b, self.columns.combine(self.point.b))
+            self._objective = self._value(self.point)
         if not objective <= self._objective + self._rounding:
             return False
         self.point, self._objective = point, objective
@@ -185,7 +189,7 @@ class Solver:
     def _step(self, descent: Floats, tolerance: float, iteration: int) -> bool:
         """Lower the objective. Says whether the step's model of the loss was exact."""
         here = self.point
-        size = np.count_nonzero(here.b)
+        size = int(np.count_nonzero(here.b))
         # What a factorisation costs, in iterations of coordinate descent.
         price = size / 40 * (1 + size / (3 * len(self.training.weights)))
         if self._factor and size > 2 * self._factored_size + 100:
@@ -193,7 +197,7 @@ class Solver:
         fits = factor_bytes(size) <= self.training.allowance.room / 4 + LEAST_FACTOR_BYTES
         if not (fits and (self._factor or iteration >= price / 3)):
             self._factor = None
-            target, change = self._sweeps(descent, tolerance, there_and_back=iteration > 0)
+            target, change = self._sweeps(descent, tolerance, there_and_back=iteration > 2)
         else:
             target = self._newton(descent, tolerance, price)
             change = self.columns.combine(target - here.b)

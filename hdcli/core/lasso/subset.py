@@ -43,7 +43,7 @@ def least_squares(training: Training, subsets: list[Ints]) -> Path:
         block = np.vstack([training.design.read(used, rows), training.y[:, rows]]) * np.sqrt(
             training.weights[rows]
         )
-        upper = np.linalg.qr(np.vstack([upper, block.T]), mode="r")
+        upper = np.asarray(np.linalg.qr(np.vstack([upper, block.T]), mode="r"))
     for subset in subsets:
         ids = np.union1d(training.free, subset)
         b = np.linalg.lstsq(upper[:, np.searchsorted(used, ids)], upper[:, -1], rcond=1e-9)[0]

@@ -1,0 +1,106 @@
+"""Beyond the memory budget: the same answers from a scratch file, or a refusal before the work."""
+
+import numpy as np
+import pytest
+
+from hdcli.core.lasso import memory
+from hdcli.core.lasso.column_file import ColumnFile
+from hdcli.core.workers import Workers
+from hdcli.errors import InputError
+from tests.lasso.support import FAMILIES, dense, run, sample, violation
+from tests.support import write_matrix
+
+SMALL_BUDGET = 64 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("family", "n", "p", "ratio"),
+    [
+        ("gaussian", 80, 7000, 1),
+        ("binomial", 9000, 60, 1),
+        ("multinomial", 80, 7000, 0.5),
+        ("poisson", 80, 7000, 0),
+    ],
+)
+def test_large_inputs_agree_between_threads_and_a_small_memory_budget(tmp_path, family, n, p, ratio):
+    x, y = sample(n, p, family)
+    options = {"family": family, "l1_ratio": ratio, "folds": 2}
+    result = run(x, y, workers=Workers(threads=2), **options)
+    assert result.scalars["converged"]
+    assert violation(result, x, y) < 1e-6
+    spilled = run(x, y, workers=Workers(memory=SMALL_BUDGET), through=tmp_path / "x.parquet", **options)
+    assert not spilled.details.matrix.source.in_memory
+    np.testing.assert_allclose(spilled.table("cv")["error"][:60], result.table("cv")["error"][:60], rtol=5e-3)
+    np.testing.assert_allclose(dense(spilled)[1], dense(result)[1], atol=1e-6)
+
+
+@pytest.fixture
+def leave_no_room(monkeypatch):
+    """From its call on, even a small design and its working sets go to scratch files, which it lists."""
+    files, create = [], ColumnFile.__init__
+
+    def start():
+        monkeypatch.setattr(
+            "hdcli.core.lasso.trainer.shared_out", lambda *_: (Workers(), memory.Allowance(500, Workers()))
+        )
+        monkeypatch.setattr("hdcli.core.lasso.columns.BLOCK_CELLS", 1000)
+        monkeypatch.setattr(ColumnFile, "__init__", lambda *arguments: files.append(create(*arguments)))
+        return files
+
+    return start
+
+
+@pytest.mark.parametrize("shape", [(60, 600), (150, 12)])
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        *((family, {}) for family in FAMILIES),
+        ("binomial", {"l1_ratio": 0}),
+        ("binomial", {"relax": True, "l1_ratio": 0.5}),
+        ("poisson", {"adaptive": True, "p_values": True, "splits": 3}),
+        ("gaussian", {"best_subset": "auto"}),
+        ("binomial", {"reading": {"top_variable": 8}}),
+    ],
+)
+def test_columns_in_a_file_give_the_same_fit(leave_no_room, shape, family, options):
+    x, y = sample(*shape, family)
+    held = run(x, y, family=family, folds=2, **options)
+    files = leave_no_room()
+    filed = run(x, y, family=family, folds=2, **options)
+    assert bool(files) == (
+        family != "gaussian" or shape[0] < shape[1]
+    )  # tall least squares has a Gram matrix
+    np.testing.assert_allclose(filed.table("cv")["error"][:60], held.table("cv")["error"][:60], rtol=1e-3)
+    np.testing.assert_allclose(dense(filed)[1], dense(held)[1], atol=1e-6)
+    if "p_values" in options:
+        np.testing.assert_allclose(
+            filed.table("selection")["p_adjusted"], held.table("selection")["p_adjusted"]
+        )
+
+
+def test_a_working_set_too_tall_for_memory_is_streamed(tmp_path):
+    x, y = sample(30_000, 150, "binomial")
+    workers = Workers(threads=2, memory=SMALL_BUDGET)
+    assert violation(run(x, y, lambda_=0.001, workers=workers, through=tmp_path / "x.parquet"), x, y) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "message"),
+    [
+        ((1200, 1200), {"l1_ratio": 0}, "Gram matrix needs"),
+        ((1200, 1200), {"adaptive": True}, "Gram matrix needs"),
+        ((20, 50_000), {"l1_ratio": 0, "nonnegative": True}, "Non-negative ridge regression needs"),
+        ((200, 40_000), {"best_subset": 190}, "A subset of 190 features needs"),
+    ],
+)
+def test_what_cannot_stream_is_refused_before_the_work(monkeypatch, shape, options, message):
+    monkeypatch.delattr("hdcli.core.lasso.trainer.standardised")
+    with pytest.raises(InputError, match=message):
+        run(*sample(*shape), workers=Workers(memory=SMALL_BUDGET), **options)
+
+
+def test_a_ridge_path_too_long_for_memory_is_refused_only_if_wanted(hd):
+    x, y = sample(12, 3000)
+    flags = [write_matrix("data.csv", x, y=y), "--target", "y", "--l1-ratio", 0, "--memory", "64M"]
+    assert "path table" in hd("lasso", *flags, "--out-dir", "out", code=2).said
+    assert len(hd("lasso", *flags).table()) == 3001
