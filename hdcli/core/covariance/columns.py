@@ -1,4 +1,4 @@
-"""The centred matrix x as the estimators need it: through a few sums, so that it is never held or copied."""
+"""The centred matrix x as the estimators need it: through a few sums, so that a tall one is never held or copied."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -37,7 +37,10 @@ class Columns:
 
     def scatter(self) -> Floats:
         """x'x, as a fresh array."""
-        return self.inner_products().copy() if self.is_tall else gram(self.source, self.workers)
+        if self.is_tall:
+            return self.inner_products().copy()
+        x = self.source.read()  # smaller than the result, of which a sum over blocks would need two
+        return x.T @ x
 
     def scatter_times(self, vectors: Floats) -> Floats:
         if self.is_tall:
