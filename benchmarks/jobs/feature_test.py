@@ -28,7 +28,7 @@ def same_p_values(ours: Path, theirs: Path) -> None:
     found, expected = (
         pyarrow.csv.read_csv(each / "out.csv")["p_value"].to_numpy() for each in (ours, theirs)
     )
-    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-300)  # fwrite misprints denormal numbers
 
 
 def job(

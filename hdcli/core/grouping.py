@@ -17,6 +17,10 @@ class Grouping:
     @staticmethod
     def of(codes: Ints) -> "Grouping":
         """Sorting code and row as one integer is quicker than a stable argsort."""
+        if (codes[1:] >= codes[:-1]).all():
+            return Grouping(
+                np.arange(len(codes)), np.searchsorted(codes, np.arange(codes[-1] + 2, dtype=codes.dtype))
+            )
         keys = codes.astype(np.int64)
         keys <<= 32
         keys |= np.arange(len(codes), dtype=np.uint32)

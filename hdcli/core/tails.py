@@ -15,15 +15,24 @@ Degrees = Floats | Ints | float
 
 # Beyond this Student's t is the normal distribution to about 6 digits, and log-gamma has no more to give.
 _NORMAL_DF = 1e9
+_WORTH_LOADING_SCIPY = 2**13  # so many at once are usually one piece of millions
 
 
 def normal_p(z: Floats, alternative: str = "two-sided") -> PValues:
     upper, sides = (np.abs(z), 2) if alternative == "two-sided" else (-z if alternative == "less" else z, 1)
-    values = np.fromiter(map(math.erfc, (upper * math.sqrt(0.5)).data), float, len(upper)) * (sides / 2)
+    values = _erfc(upper * math.sqrt(0.5)) * (sides / 2)
     rows = np.flatnonzero((values < 4 * TINY) & (upper < 1e150))
     far = upper[rows]  # above 37, where these terms of Mills's ratio leave less than 1e-15
     ratio = np.polyval([10395, -945, 105, -15, 3, -1, 1], far**-2) / far
     return PValues(values, rows, (np.log(sides * ratio / math.sqrt(2 * math.pi)) - far**2 / 2) / math.log(10))
+
+
+def _erfc(x: Floats) -> Floats:
+    if len(x) < _WORTH_LOADING_SCIPY:
+        return np.fromiter(map(math.erfc, x.tolist()), float, len(x))
+    from scipy.special import erfc
+
+    return erfc(x)
 
 
 def student_p(t: Floats, df: Degrees, alternative: str = "two-sided") -> PValues:

@@ -117,6 +117,10 @@ class Rows:
             list(self.each_batch(lambda batch, grid: None))
         return np.cumsum([0, *(piece.n_rows or 0 for piece in self.pieces)])
 
+    def column_named(self, wanted: str) -> str:
+        """As the table spells it."""
+        return self.columns[names.position_of(self.columns, wanted, self.name)]
+
     def position(self, name: str) -> int:
         return int(self.positions[names.position_of(self.columns, name, self.name)])
 
@@ -158,8 +162,10 @@ class Rows:
         cells = np.empty(len(rows), dtype=object)
         for holder in sorted(set(holders.tolist())):
             piece, inside = self.pieces[holder], holders == holder
-            texts = output_texts(piece.open(), piece.grid, column)
-            cells[inside] = texts.take(arrow.from_numpy(rows[inside] - bounds[holder])).to_pylist()
+            wanted, places = np.unique(rows[inside] - bounds[holder], return_inverse=True)
+            cells[inside] = arrow.to_texts(output_texts(piece.open().take(wanted), piece.grid, column))[
+                places
+            ]
         return cells
 
     def place(self, row: int) -> str:

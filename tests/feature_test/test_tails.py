@@ -41,3 +41,10 @@ def test_tails_below_the_range_of_floats_keep_their_logarithms():
     ]
     for p, expected in cases:
         assert p.tiny_log10 == pytest.approx([float(mpmath.log10(expected))], rel=1e-12)
+
+
+def test_normal_tails_do_not_depend_on_how_many_are_asked_for():
+    z = np.linspace(-45, 45, 10_000)
+    in_pieces = np.concatenate([normal_p(piece, "greater").log10() for piece in np.split(z, 10)])
+    np.testing.assert_allclose(normal_p(z, "greater").log10(), in_pieces, rtol=1e-12, atol=1e-15)
+    np.testing.assert_allclose(in_pieces, stats.norm.logsf(z) / np.log(10), rtol=1e-12, atol=1e-15)

@@ -41,11 +41,11 @@ class Origin:
 
 def find_origin(rows: Rows, options: FdrOptions) -> Origin:
     if options.z is not None:
-        origin = Origin("z", (column_named(rows, options.z),))
+        origin = Origin("z", (rows.column_named(options.z),))
     elif options.estimate is not None or options.se is not None:
         origin = _given_estimates(rows, options)
     elif options.column is not None:
-        origin = _of_column(column_named(rows, options.column), options)
+        origin = _of_column(rows.column_named(options.column), options)
     else:
         origin = _recognised(rows, options)
     _check(origin, rows, options)
@@ -63,14 +63,10 @@ def _check(origin: Origin, rows: Rows, options: FdrOptions) -> None:
             "estimates are tested against 0; give its logarithm as --estimate, or use --z"
         )
     for flag, name in (("--by", options.by), ("--weights", options.weights)):
-        if name is not None and column_named(rows, name) in origin.columns:
+        if name is not None and rows.column_named(name) in origin.columns:
             raise InputError(
                 f"{flag} must not depend on the results, but {rows.name} has its {origin.description}"
             )
-
-
-def column_named(rows: Rows, wanted: str) -> str:
-    return rows.columns[names.position_of(rows.columns, wanted, rows.name)]
 
 
 def _of_column(name: str, options: FdrOptions) -> Origin:
@@ -84,15 +80,13 @@ def _of_column(name: str, options: FdrOptions) -> Origin:
 
 
 def _given_estimates(rows: Rows, options: FdrOptions) -> Origin:
-    se = (
-        STANDARD_ERROR.find(rows.columns, rows.name) if options.se is None else column_named(rows, options.se)
-    )
+    se = STANDARD_ERROR.find(rows.columns, rows.name) if options.se is None else rows.column_named(options.se)
     if se is None:
         raise InputError(f"--estimate needs --se COL; {rows.name} has the columns {listed(rows.columns, 8)}")
     if options.estimate is None:
         estimate = estimate_beside(se, rows.columns, rows.name)
     else:
-        estimate = column_named(rows, options.estimate)
+        estimate = rows.column_named(options.estimate)
     if estimate in (None, se):
         raise InputError(
             f"--se needs another column as --estimate; {rows.name} has {listed(rows.columns, 8)}"
@@ -101,7 +95,7 @@ def _given_estimates(rows: Rows, options: FdrOptions) -> Origin:
 
 
 def _recognised(rows: Rows, options: FdrOptions) -> Origin:
-    taken = [column_named(rows, name) for name in (options.by, options.weights) if name is not None]
+    taken = [rows.column_named(name) for name in (options.by, options.weights) if name is not None]
     columns = [name for name in rows.columns if name not in taken]
     for kind in (NEG_LOG10_P, P_VALUE) if options.neglog10 else (P_VALUE, NEG_LOG10_P):
         if (name := kind.find(columns, rows.name)) is not None:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from hdcli.analyses.discoveries import METHODS, STOREY_FALLBACK, Survey, p_column, survey, verdict_columns
+from hdcli.analyses.feature_test.adjusting import Adjusted, by_p_values, by_permutation
 from hdcli.analyses.feature_test.design import Comparison, comparison
+from hdcli.analyses.feature_test.notices import data_notices
 from hdcli.analyses.groups import Groups
 from hdcli.analyses.loading import load
 from hdcli.analyses.missing import Gaps
@@ -34,10 +36,6 @@ from hdcli.tables.formats import Data
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.table import Table
 
-# Standard errors that are too small by the root of this turn a level of 0.05 into 0.09.
-_POOLING_BIAS = 1.3
-_FEW_ARRANGEMENTS = 1000
-
 
 @dataclass(frozen=True, eq=False)
 class FeatureTestDetails:
@@ -48,13 +46,6 @@ class FeatureTestDetails:
     adjusted: PValues
     survey: Survey
     title: str  # of the test
-
-
-@dataclass(frozen=True, eq=False)
-class _Adjusted:
-    p: PValues
-    scalars: dict[str, Any]
-    notices: list[str]
 
 
 def feature_test(data: Data, options: FeatureTestOptions, reading: MatrixOptions, workers: Workers) -> Result:
@@ -83,9 +74,9 @@ def feature_test(data: Data, options: FeatureTestOptions, reading: MatrixOptions
             f"{matrix.name}: no feature can be tested, as each has too few observed cells or no spread"
         )
     if plan is not None:
-        adjusted = _by_permutation(matrix, design, tests, seen, plan, options, workers)
+        adjusted = by_permutation(matrix, design, tests, seen, plan, options, workers)
     else:
-        adjusted = _by_p_values(design, tests, seen, n_tests, options, workers)
+        adjusted = by_p_values(design, tests, seen, n_tests, options, workers)
     title, statistic = _names(options.test, design)
     return Result(
         command="feature-test",
@@ -96,7 +87,7 @@ def feature_test(data: Data, options: FeatureTestOptions, reading: MatrixOptions
         notices=(
             *dataset.notices,
             *compared.notices,
-            *_notices(matrix, design, tests, options),
+            *data_notices(matrix, design, tests, options),
             *adjusted.notices,
         ),
         details=FeatureTestDetails(options, compared, matrix.features, tests, adjusted.p, seen, title),
@@ -109,56 +100,6 @@ def _announce(n_features: int, groups: Groups | None, workers: Workers) -> None:
         sizes["groups"] = n_features, 1 + 3 * len(groups.names)
     if "groups" in workers.announce(sizes):
         workers.require(8 * math.prod(sizes["groups"]), "The table of each group's means")
-
-
-def _by_p_values(
-    design: Design,
-    tests: FeatureTests,
-    seen: Survey,
-    n_tests: int | None,
-    options: FeatureTestOptions,
-    workers: Workers,
-) -> _Adjusted:
-    done = adjust_in_place(
-        tests.p.copy(), options.method, alpha=options.alpha, n_tests=n_tests, workers=workers
-    )
-    rule, notices = done.rule, []
-    pi0 = rule.null_share if options.method in ADAPTIVE else None
-    if rule.null_share_is_guess:
-        notices.append(STOREY_FALLBACK)
-    if rule.n_tests > seen.n_tested:
-        notices.append(
-            f"All {rule.n_tests:,} features count as tests, since --top-variable favours those with small "
-            "moderated p-values"
-        )
-    if options.test in ("wilcoxon", "ks") and np.isnan(done.cutoff):
-        plan = design.plan(_FEW_ARRANGEMENTS, options.seed)
-        if plan.exact and 2 * rule.n_tests / plan.count > options.alpha:
-            notices.append(
-                f"These samples allow only {counted(plan.count, 'arrangement')}, too few for a rank test to "
-                f"single out one of {counted(int(rule.n_tests), 'feature')}; --test moderated can"
-            )
-    return _Adjusted(done.adjusted, {"n_tests": rule.n_tests, "pi0": pi0}, notices)
-
-
-def _by_permutation(
-    matrix: Matrix,
-    design: Design,
-    tests: FeatureTests,
-    seen: Survey,
-    plan: Relabellings,
-    options: FeatureTestOptions,
-    workers: Workers,
-) -> _Adjusted:
-    adjusted = max_t_adjusted(matrix.source, design, options.test, tests, plan, workers)
-    notices = []
-    if plan.smallest_p_value > options.alpha:
-        notices.append(
-            f"These samples allow only {counted(plan.count, 'arrangement')}, so maxt cannot go below "
-            f"{plan.smallest_p_value:.3g} and finds nothing at --alpha {options.alpha:g}; try --method holm"
-        )
-    scalars = {"n_tests": seen.n_tested, "n_arrangements": plan.count, "exact": plan.exact}
-    return _Adjusted(PValues(adjusted), scalars, notices)
 
 
 def _names(test: str, design: Design) -> tuple[str, str]:
@@ -206,7 +147,7 @@ def _group_table(matrix: Matrix, groups: Groups, workers: Workers) -> Table:
 
 
 def _scalars(
-    compared: Comparison, tests: FeatureTests, adjusted: _Adjusted, options: FeatureTestOptions
+    compared: Comparison, tests: FeatureTests, adjusted: Adjusted, options: FeatureTestOptions
 ) -> dict[str, Any]:
     rejected, groups = adjusted.p.values <= options.alpha, compared.groups
     scalars: dict[str, Any] = {
@@ -225,30 +166,3 @@ def _scalars(
     if options.test == "moderated":
         scalars |= {"prior_df": tests.prior.df, "prior_variance": tests.prior.variance}
     return scalars | adjusted.scalars
-
-
-def _notices(
-    matrix: Matrix, design: Design, tests: FeatureTests, options: FeatureTestOptions
-) -> Iterator[str]:
-    untested = matrix.features[np.isnan(tests.p.values)]
-    if len(untested):
-        yield (
-            f"{counted(len(untested), 'feature')} with too few observed cells or no spread got no p-value, and "
-            f"no place in the count of tests: {listed(untested)}"
-        )
-    glance = matrix.source.read(
-        columns=slice(0, min(matrix.shape[1], 200, 1 + BLOCK_CELLS // matrix.shape[0]))
-    )
-    if (
-        options.test in ("moderated", "t", "welch")
-        and options.method != "maxt"
-        and (glance == 0).mean() > 0.5
-    ):
-        yield "Most cells are 0, which makes t-tests too hopeful when groups differ in size; see --test wilcoxon"
-    elif options.test not in ("welch", "ks") and design.groups is not None and not design.is_adjusted:
-        understated = GroupMoments.of(glance, design.grouping).pooling_bias()
-        if len(understated) >= 20 and median(understated) > _POOLING_BIAS:
-            yield (
-                "The smaller groups vary more than the larger, which makes this test too hopeful; "
-                "--test welch allows for that"
-            )

@@ -6,8 +6,8 @@ from dataclasses import fields, replace
 import numpy as np
 import pyarrow.compute as pc
 
-from hdcli.analyses.column_names import RATIO, STANDARD_ERROR, estimate_beside
 from hdcli.analyses.result import Input
+from hdcli.analyses.shrink.columns import column_notices, estimate_columns, naming_column
 from hdcli.analyses.shrink.estimates import Coded, Estimates, members_of, row_bytes
 from hdcli.core.arrays import Bools, Floats, Ints, Texts
 from hdcli.core.shrinkage.thresholds import noise_from_mad
@@ -19,7 +19,6 @@ from hdcli.options.shrink import ShrinkOptions
 from hdcli.tables import arrow, vocabulary
 from hdcli.tables.cells import as_numbers
 from hdcli.tables.formats import Data
-from hdcli.tables.names import position_of
 from hdcli.tables.rows import Rows, read_rows
 
 _LARGEST = 1e140  # squares and their sums must stay finite
@@ -31,7 +30,7 @@ def estimates_in_rows(
 ) -> Estimates:
     """`signs` are the names for which the input was taken as estimates, if no option said so."""
     rows = read_rows([data], reading, workers)
-    estimate, se_column = _columns(rows, options, signs)
+    estimate, se_column = estimate_columns(rows, options, signs)
     _refuse_matrix_options(rows, reading, signs)
     wanted = {"values": estimate, "se": se_column, "truth": options.truth, "bounds": options.bound_column}
     columns = {role: name for role, name in wanted.items() if name is not None}
@@ -47,7 +46,7 @@ def estimates_in_rows(
         numbers["se"] = _noise(rows, estimate, values, groups)
     if (bound := as_number(options.bound)) is not None:
         numbers["bounds"] = np.broadcast_to(bound, len(values))
-    id_column = _id_column(rows, reading, options.by)
+    id_column = naming_column(rows, reading, options.by)
 
     def names(positions: Ints) -> Texts:
         if id_column is None:
@@ -56,7 +55,7 @@ def estimates_in_rows(
 
     if id_column is not None and reading.summary_rows != "keep":
         _refuse_summary_rows(rows, id_column, len(values))
-    notices = [*rows.notices, *_column_notices(rows, options, estimate, se_column)]
+    notices = [*rows.notices, *column_notices(rows, options, estimate, se_column)]
     if id_column is not None and groups is None:
         notices += _repeated_ids(rows, id_column)
     return Estimates(
@@ -72,56 +71,6 @@ def estimates_in_rows(
         column=estimate,
         groups=groups,
     )
-
-
-def _columns(rows: Rows, options: ShrinkOptions, signs: list[str]) -> tuple[str, str | None]:
-    """The columns of estimates and of standard errors, by the options or else by names that leave no doubt."""
-    if as_number(options.se) is not None and options.se not in rows.columns:
-        raise InputError(f"--se names a column; for one standard error for all, pass --sigma {options.se}")
-    estimate, se = (
-        None if name is None else _as_named(rows, name) for name in (options.estimate, options.se)
-    )
-    noise_is_optional = options.sigma is not None or options.method in ("soft", "hard")
-    named_se = se
-    if se is None and (estimate is None or not noise_is_optional):
-        named_se = _standard_error_of(estimate, rows)
-    if estimate is None:
-        taken = (named_se, options.truth, options.by, options.bound_column)
-        others = [name for name in rows.numeric if name not in taken and not vocabulary.ID.fullmatch(name)]
-        estimate = others[0] if len(others) == 1 else _estimate_of(named_se or "", others)
-    if estimate is None or (named_se is None and not noise_is_optional):
-        raise _undecided(rows, estimate, signs)
-    if estimate == named_se:
-        raise InputError(f"--estimate and --se are both {quoted(estimate)}")
-    return estimate, None if options.sigma is not None else named_se
-
-
-def _standard_error_of(estimate: str | None, rows: Rows) -> str | None:
-    candidates = STANDARD_ERROR.candidates(rows.columns)
-    paired = [se for se in candidates if estimate in (None, _estimate_of(se, list(rows.columns)))]
-    return paired[0] if len(paired) == 1 else None
-
-
-def _estimate_of(se: str, columns: list[str]) -> str | None:
-    try:
-        return estimate_beside(se, columns, "")
-    except InputError:  # several would do
-        return None
-
-
-def _undecided(rows: Rows, estimate: str | None, signs: list[str]) -> InputError:
-    flags = "--se COL or --sigma X"
-    if signs:
-        return InputError(
-            f"{rows.name} looks like a table of estimates, by {listed(signs, 4)}.\n"
-            f"Pass --estimate COL with {flags}; or --matrix, if its rows are samples"
-        )
-    needs = f"the standard errors of {quoted(estimate)}; pass {flags}" if estimate else "--estimate COL"
-    return InputError(f"{rows.name}: shrinking needs {needs}. Its columns are {listed(rows.columns, 8)}")
-
-
-def _as_named(rows: Rows, name: str) -> str:
-    return rows.columns[position_of(rows.columns, name, rows.name)]
 
 
 def _refuse_matrix_options(rows: Rows, reading: MatrixOptions, signs: list[str]) -> None:
@@ -178,15 +127,6 @@ def _noise(rows: Rows, estimate: str, values: Floats, groups: Coded | None) -> F
     return se
 
 
-def _id_column(rows: Rows, reading: MatrixOptions, by: str | None) -> str | None:
-    if reading.id is not None:
-        return _as_named(rows, reading.id)
-    columns = list(rows.columns)
-    named = [name for name in columns if vocabulary.ID.fullmatch(name)]
-    leading = [name for name in columns[:2] if name not in rows.numeric]
-    return next((name for name in [*named, *leading] if name != by and columns.count(name) == 1), None)
-
-
 def _refuse_summary_rows(rows: Rows, id_column: str, n: int) -> None:
     ends = rows.texts_at(id_column, np.array([0, n - 1]))
     if found := [name for name in ends if vocabulary.SUMMARY_ROW.fullmatch(name)]:
@@ -220,21 +160,6 @@ def _repeated_ids(rows: Rows, column: str) -> Iterator[str]:
             f"Ids repeat in {quoted(column)} ({listed(examples)}, ..), and all rows were shrunk together. "
             f"If they measure different things, pass --by COL{such_as}"
         )
-
-
-def _column_notices(rows: Rows, options: ShrinkOptions, estimate: str, se: str | None) -> Iterator[str]:
-    guessed = [f"{quoted(estimate)} as the estimates (--estimate)"] if options.estimate is None else []
-    if se is not None and options.se is None:
-        guessed.append(f"{quoted(se)} as the standard errors (--se)")
-    if guessed:
-        yield f"Took {' and '.join(guessed)}"
-    if RATIO.matches(estimate):
-        yield (
-            f"{quoted(estimate)} is named like a ratio. If the standard errors are those of its logarithm, "
-            "as is usual, shrink a column of log ratios"
-        )
-    if se is None and options.sigma is None and (unused := STANDARD_ERROR.candidates(rows.columns)):
-        yield f"The noise level comes from the MAD of the estimates; to use {quoted(unused[0])}, pass --se"
 
 
 def _described(
