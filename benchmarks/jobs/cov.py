@@ -43,4 +43,6 @@ JOBS = [
     job("cov-ledoit-wolf", "ledoit-wolf", 1000, 3000),
     job("cov-precision", "nonlinear", 1000, 3000, precision=True, corpcor=True),
     job("cov-tall", "nonlinear", 20_000, 500, corpcor=True),
+    job("cov-between", "ledoit-wolf", 5000, 2000),
+    job("cov-oas-wide", "oas", 200, 5000),
 ]

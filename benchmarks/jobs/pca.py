@@ -1,3 +1,5 @@
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +14,11 @@ def scores(folder: Path) -> np.ndarray:
     return pd.read_csv(folder / "out.csv").filter(regex=r"^PC\d").to_numpy()
 
 
-def no_less_variance(ours: Path, theirs: Path) -> None:
-    """Exact components hold the most variance that any can; the peers' iterations stop a little short."""
+def no_less_variance(ours: Path, theirs: Path, shortfall: float = 1e-3) -> None:
+    """Exact components hold the most variance that any can. scikit-learn stops well short of it in noise."""
     exact, approximate = (np.cumsum(scores(folder).var(axis=0)) for folder in (ours, theirs))
     assert (exact >= approximate * (1 - 1e-10)).all()
-    np.testing.assert_allclose(approximate, exact, rtol=1e-3)
+    np.testing.assert_allclose(approximate, exact, rtol=shortfall)
 
 
 def same_subspace(ours: Path, theirs: Path) -> None:
@@ -30,18 +32,23 @@ def write_with_gaps(path: Path) -> None:
     write_matrix(path, values)
 
 
-def plain(name: str, n: int, p: int, k: int, target: float) -> Job:
+def noise_matrix(n: int, p: int) -> Callable[[], Path]:
+    """A flat spectrum, which is the hardest for an iteration."""
+    return stored(f"noise-{n}x{p}.csv", lambda path: write_matrix(path, factor_values(n, p, rank=0)))
+
+
+def plain(name: str, n: int, p: int, k: int, target: float, *, flat: bool = False) -> Job:
     return Job(
         name=name,
-        description=f"{k} components of a {n:,} x {p:,} CSV",
-        inputs={"data": factor_matrix(n, p)},
+        description=f"{k} components of a {n:,} x {p:,} CSV" + " of pure noise" * flat,
+        inputs={"data": (noise_matrix if flat else factor_matrix)(n, p)},
         hd=f"{{hd}} pca {{data}} -k {k} -o {{out}}/out.csv",
         peers={
             "fread + irlba": f"Rscript {{peers}}/pca.R irlba {{data}} {k} {{out}}/out.csv",
             "polars + scikit-learn": f"{{python}} {{peers}}/pca_sklearn.py {{data}} {k} {{out}}/out.csv",
         },
         target=target,
-        check=no_less_variance,
+        check=partial(no_less_variance, shortfall=0.1 if flat or k > 20 else 1e-3),
     )
 
 
@@ -60,6 +67,11 @@ JOBS = [
     plain("pca-wide", 500, 20_000, 10, 3),
     plain("pca-tall", 20_000, 500, 10, 2),
     plain("pca-very-wide", 100, 200_000, 10, 3),
+    plain("pca-thousand", 1000, 10_000, 10, 2),
+    plain("pca-between", 2000, 5000, 10, 2),
+    plain("pca-flat", 2000, 5000, 10, 2, flat=True),
+    plain("pca-many", 2000, 5000, 100, 2),
+    plain("pca-narrow", 1_000_000, 20, 5, 2),
     plain("pca-square", 8000, 8000, 20, 2),
     Job(
         name="pca-auto",

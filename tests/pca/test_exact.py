@@ -77,6 +77,13 @@ def test_a_constant_column_is_named_and_gets_zero_loadings():
     assert "constant" in " ".join(result.notices)
 
 
+def test_features_in_mixed_units_get_the_advice_to_scale():
+    values = np.random.default_rng(0).normal(size=(50, 5))
+    mixed = values * [1, 1, 30, 20, 1]
+    assert "such as '3'; if units differ, use --scale" in " ".join(fitted(mixed).notices)
+    assert not fitted(mixed, scale=True).notices and not fitted(values).notices
+
+
 def test_shares_are_of_the_whole_variance():
     result = fitted(mirrored((3, 0, 0), (0, 2, 0), (0, 0, 1)), components=2)
     assert_allclose(result.scalars["proportion"], [9 / 14, 4 / 14])

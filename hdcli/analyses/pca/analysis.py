@@ -13,17 +13,19 @@ from hdcli.analyses.pca.fit import Fit, by_svd, component_names
 from hdcli.analyses.pca.labels import Tracked, tracked_labels
 from hdcli.analyses.pca.projection import Projection, empty_rows, table_sizes
 from hdcli.analyses.result import Result
+from hdcli.core.moments import Moments
 from hdcli.core.pca.projection import whitening
 from hdcli.core.pca.trust import Trust, trust
 from hdcli.core.preparation import Preparation, fit_preparation
 from hdcli.core.workers import Workers
-from hdcli.errors import InputError, counted, listed
+from hdcli.errors import InputError, counted, listed, quoted
 from hdcli.options.pca import PcaOptions
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables.formats import Data
 from hdcli.tables.matrix import Matrix
 from hdcli.tables.table import Table
 
+_OUTSIZED_VARIANCE = 100  # times the median feature's
 _NO_TRUST = {
     "no noise": "the data has no noise to measure",
     "no bulk": "too few components are left to measure the noise by",
@@ -91,7 +93,13 @@ def pca(data: Data, options: PcaOptions, reading: MatrixOptions, workers: Worker
         input=dataset.input,
         tables=_tables(details),
         scalars=_scalars(details),
-        notices=(*dataset.notices, *gap_notices, *choice.notices, *fit.notices, *_advice(details)),
+        notices=(
+            *dataset.notices,
+            *gap_notices,
+            *choice.notices,
+            *fit.notices,
+            *_advice(details, dataset.moments),
+        ),
         details=details,
         files=files,
     )
@@ -195,15 +203,16 @@ def _scalars(details: PcaDetails) -> dict[str, Any]:
     }
 
 
-def _advice(details: PcaDetails) -> Iterator[str]:
-    options = details.options
-    if (
-        options.rank_rule == "noise"
-        and details.obstacle == "unequal features"
-        and not options.scale
-        and details.choice.count
-    ):
-        yield "Features differ in noise, so a noisy one may outrank a weak component; consider --scale"
+def _advice(details: PcaDetails, moments: Moments) -> Iterator[str]:
+    options, projection = details.options, details.projection
+    if not options.scale:
+        squares = np.where(projection.preparation.constant, 0.0, moments.squares[projection.preparation.kept])
+        top = squares.max()
+        if top > squares.sum() / 2 and top > _OUTSIZED_VARIANCE * np.median(squares[squares > 0]):
+            largest = quoted(projection.matrix.features[squares.argmax()])
+            yield f"Components follow the features of largest spread, such as {largest}; if units differ, use --scale"
+        elif options.rank_rule == "noise" and details.obstacle == "unequal features" and details.choice.count:
+            yield "Features differ in noise, so a noisy one may outrank a weak component; consider --scale"
     if options.rank_rule == "gavish-donoho" and (details.obstacle or "").startswith("unequal"):
         yield "Gavish and Donoho's threshold assumes equal noise, which this data contradicts; prefer plain -k auto"
     if (

@@ -24,6 +24,7 @@ _USUAL_SWEEPS = 7
 _MOST_SWEEPS_AT_ONE_RANK = 12
 _SETTLED = 0.01  # the largest change in a log variance
 _LOOK_AHEAD = 24
+_LARGE_SIDE = 300
 # A drop by this factor between neighbouring eigenvalues is the end of the signal, wherever it stands.
 _CLIFF = 30
 _FEWEST_CELLS_BELOW_CLIFF = 10
@@ -150,7 +151,9 @@ def _over_edge(spectrum: Spectrum, rank: int, efficiency: float) -> Floats:
         # Real spectra decay smoothly, and the mean of the rest would fall with every component accepted.
         level = max(level, np.median(spectrum.squares) / bulk_median(short / long))
     # Scaling also evens out chance differences between lines, so noise passes the 5% edge far less often.
-    return spectrum.squares / (level * noise_edge(short_left, long_left, 0.05) / long_left)
+    # In a large matrix there is little to even out.
+    chance = 0.05 if short < _LARGE_SIDE else 0.01
+    return spectrum.squares / (level * noise_edge(short_left, long_left, chance) / long_left)
 
 
 def _cliff(spectrum: Spectrum) -> NoiseTest | None:

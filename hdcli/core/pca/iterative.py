@@ -5,7 +5,7 @@ import numpy as np
 from hdcli.core.arrays import Floats, random_stream
 from hdcli.core.blocks import Source, Transposed
 from hdcli.core.pca.lanczos import RESOLVED_RATIO, eigenpairs
-from hdcli.core.pca.operators import DoubleProducts, SingleProducts
+from hdcli.core.pca.operators import DoubleProducts, SingleProducts, copy_fits_in_memory
 from hdcli.core.pca.passes import Projected, free_memory, product, projected
 from hdcli.core.pca.spiked import bulk_edge
 from hdcli.core.workers import Workers
@@ -22,25 +22,22 @@ _LARGEST_UNFORMED_OFFSET = 100
 def leading_vectors(
     tall: Source,
     count: int,
+    workers: Workers,
+    *,
     total: float,
     offset: float,
     floor: float,
     tolerance: float,
     seed: int,
-    workers: Workers,
 ) -> tuple[Floats, Projected]:
     """Up to `count` eigenvectors of T'T, whose trace is `total`; fewer if the others are below `floor`.
 
     Rougher ones may follow, which stand above the noise. Eigenvalues too small to resolve beside the largest
     are sought again with the larger ones projected out.
     """
-    length, width = tall.shape
-    found, rng = np.empty((width, 0)), random_stream(seed, 0)
-    # A cluster's workers would not see the copy, unless it is in memory.
-    local = workers.cluster is None or (tall.in_memory and free_memory(tall, workers) > 6 * length * width)
-    rough = tolerance >= _SINGLE_TOLERANCE and (tall.in_memory or width > _WIDEST_FILE_GRAM)
+    found, rng = np.empty((tall.shape[1], 0)), random_stream(seed, 0)
     with workers.track("Finding components", None) as advance:
-        if total > 0 and local and (width > _WIDEST_GRAM or rough):
+        if total > 0 and _suits_single_precision(tall, tolerance, workers):
             goal = max(tolerance, _SINGLE_TOLERANCE)
             values, vectors = eigenpairs(
                 SingleProducts(tall, total, workers, advance), found, count, goal / 2, rng
@@ -52,16 +49,25 @@ def leading_vectors(
             if (residuals <= goal * values[:count]).all():
                 return vectors, lines
         while total > 0 and (wanted := count - found.shape[1]) > 0:
-            unformed = not found.size and offset <= _LARGEST_UNFORMED_OFFSET * np.sqrt(total)
+            is_first = not found.size
+            unformed = is_first and offset <= _LARGEST_UNFORMED_OFFSET * np.sqrt(total)
             products = DoubleProducts(tall, total, workers, advance, unformed)
             values, vectors = eigenpairs(
-                products.by_pass if found.size else products, found, wanted, tolerance, rng
+                products if is_first else products.by_pass, found, wanted, tolerance, rng
             )
             if values[0] * total <= floor:
                 break
-            values = values[: wanted if found.size else _worth_keeping(values, count, tall, workers)]
+            values = values[: _worth_keeping(values, count, tall, workers) if is_first else wanted]
             found = np.hstack([found, vectors[:, np.flatnonzero(values >= RESOLVED_RATIO * values[0])]])
     return found, projected(tall, found, workers)
+
+
+def _suits_single_precision(tall: Source, tolerance: float, workers: Workers) -> bool:
+    if workers.cluster and not copy_fits_in_memory(tall, workers):  # the workers would not see a file
+        return False
+    if tolerance >= _SINGLE_TOLERANCE:
+        return tall.in_memory or tall.shape[1] > _WIDEST_FILE_GRAM
+    return tall.shape[1] > _WIDEST_GRAM
 
 
 def _worth_keeping(shares: Floats, count: int, tall: Source, workers: Workers) -> int:

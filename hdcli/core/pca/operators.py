@@ -56,10 +56,14 @@ class DoubleProducts:
         return (vectors.T @ self._gram).T / self._total
 
     def by_pass(self, vectors: Floats, steps_left: float) -> Floats:
-        """The Gram matrix would have lost the small components."""
+        """For the small components, which the Gram matrix would have lost."""
         if self._parts:
             return self._parts.times(vectors, self._workers) / self._total
         return summed(_there_and_back, self._tall, self._workers, vectors) / self._total
+
+
+def copy_fits_in_memory(tall: Source, workers: Workers) -> bool:
+    return tall.in_memory and free_memory(tall, workers) > 6 * tall.shape[0] * tall.shape[1]
 
 
 class SingleProducts:
@@ -69,7 +73,7 @@ class SingleProducts:
         self._workers, self._advance, self._compiled = workers, advance, False
         (length, width), factor, room = tall.shape, total**-0.5, free_memory(tall, workers)
         self._copy: Source
-        if tall.in_memory and room > 6 * length * width:
+        if copy_fits_in_memory(tall, workers):
             self._copy = ArraySource(values := np.empty(tall.shape, np.float32))
             room -= values.nbytes
 

@@ -74,6 +74,7 @@ class Spectrum:
 
     @property
     def n_projected(self) -> int:
+        """The vectors that `lines` covers; -1 without them."""
         return -1 if self.lines is None else self.lines.values.shape[1]
 
     @property
@@ -102,9 +103,8 @@ class Spectrum:
         if count <= self.n_projected or 8 * 4 * count * tall.shape[0] > free_memory(tall, workers):
             return self
         vectors = self.vectors.copy()
-        vectors[:, :count] *= conventional_signs(
-            vectors[:, :count]
-        )  # a tall matrix's scores then need no copy
+        # A tall matrix's scores are then the projections themselves, without a copy.
+        vectors[:, :count] *= conventional_signs(vectors[:, :count])
         return replace(self, vectors=vectors, lines=projected(tall, vectors[:, :count], workers))
 
     def loadings(self, count: int, workers: Workers) -> Floats:
@@ -200,7 +200,9 @@ def leading_spectrum(
     short_squares = summed(_column_squares, tall, workers)
     total = float(short_squares.sum())
     floor = _rounding_floor(tall, total, offset)
-    vectors, lines = leading_vectors(tall, count, total, offset, floor, tolerance, seed, workers)
+    vectors, lines = leading_vectors(
+        tall, count, workers, total=total, offset=offset, floor=floor, tolerance=tolerance, seed=seed
+    )
     # The values come from T itself, not from its square.
     n_found = vectors.shape[1]
     squares, rotation, _ = _decomposed(ArraySource(lines.values), n_found, n_found, workers)

@@ -26,7 +26,7 @@ def summarise(result: Result) -> Summary:
     if scalars["method"] != "sample":
         items["Condition number"] += f" before, {_condition(scalars['condition_after'])} after"
         if scalars["shrinkage"] is not None:
-            items["Shrinkage"] = f"{number(scalars['shrinkage'])} of the way to the target"
+            items["Shrinkage"] = f"{number(100 * scalars['shrinkage'])}% of the way to the target"
     return Summary([facts(items)], _meaning(scalars))
 
 
