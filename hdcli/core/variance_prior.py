@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdcli.core.arrays import Floats, Ints
-from hdcli.core.shrinkage.fit import median
+from hdcli.core.median import median
 
 # Variances are raised to this share of their median, so that a zero has a logarithm.
 _FLOOR = 1e-5

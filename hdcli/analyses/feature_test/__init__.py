@@ -1,13 +1,12 @@
 """`hd feature-test`: one test for each feature, adjusted."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from hdcli.analyses.discoveries import METHODS, STOREY_FALLBACK, Survey, p_column, survey, verdict_columns
+from hdcli.analyses.discoveries import METHODS, Survey, p_column, survey, verdict_columns
 from hdcli.analyses.feature_test.adjusting import Adjusted, by_p_values, by_permutation
 from hdcli.analyses.feature_test.design import Comparison, comparison
 from hdcli.analyses.feature_test.notices import data_notices
@@ -15,21 +14,16 @@ from hdcli.analyses.groups import Groups
 from hdcli.analyses.loading import load
 from hdcli.analyses.missing import Gaps
 from hdcli.analyses.result import Result
-from hdcli.core.adjust.family import adjust_in_place
-from hdcli.core.adjust.rule import ADAPTIVE
 from hdcli.core.arrays import Texts
-from hdcli.core.blocks import BLOCK_CELLS, Subset
+from hdcli.core.blocks import Subset
 from hdcli.core.feature_tests.design import Design
-from hdcli.core.feature_tests.run import FeatureTests, max_t_adjusted, max_t_plan, run_tests
-from hdcli.core.feature_tests.welch import GroupMoments
+from hdcli.core.feature_tests.run import FeatureTests, max_t_plan, run_tests
 from hdcli.core.moments import column_moments
 from hdcli.core.p_values import PValues
-from hdcli.core.permutations import Relabellings
 from hdcli.core.preparation import most_variable
-from hdcli.core.shrinkage.fit import median
 from hdcli.core.store import by_columns
 from hdcli.core.workers import Workers
-from hdcli.errors import InputError, counted, listed
+from hdcli.errors import InputError
 from hdcli.options.feature_test import FeatureTestOptions
 from hdcli.options.reading import MatrixOptions
 from hdcli.tables.formats import Data

@@ -8,7 +8,7 @@ from hdcli.core.blocks import BLOCK_CELLS
 from hdcli.core.feature_tests.design import Design
 from hdcli.core.feature_tests.run import FeatureTests
 from hdcli.core.feature_tests.welch import GroupMoments
-from hdcli.core.shrinkage.fit import median
+from hdcli.core.median import median
 from hdcli.errors import counted, listed
 from hdcli.options.feature_test import FeatureTestOptions
 from hdcli.tables.matrix import Matrix

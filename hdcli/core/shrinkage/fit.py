@@ -68,10 +68,3 @@ def weighted_center(sample: Sample, weights: Callable[[Floats], Floats] | None, 
         return Center(float(anchor + excess / sample.size), lambda v: 1 / sample.size)
     total, excess = sample.totals(lambda block: ((own := weights(block.v)).sum(), own @ (block.x - anchor)))
     return Center(float(anchor + excess / total), lambda v: weights(v) / total)
-
-
-def median(values: Floats) -> float:
-    """NumPy's own imports its masked arrays, which costs more than most fits."""
-    half = len(values) // 2
-    parted = np.partition(values, half)
-    return float(parted[half] if len(values) % 2 else parted[half] / 2 + parted[:half].max() / 2)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from hdcli.core.arrays import Floats
-from hdcli.core.shrinkage.fit import Center, Fit, Moved, median, weighted_center
+from hdcli.core.median import median
+from hdcli.core.shrinkage.fit import Center, Fit, Moved, weighted_center
 from hdcli.core.shrinkage.risk import Risk
 from hdcli.core.shrinkage.sample import Block, Sample
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import spans
-from hdcli.core.shrinkage.fit import Fit, Moved, median
+from hdcli.core.median import median
+from hdcli.core.shrinkage.fit import Fit, Moved
 from hdcli.core.shrinkage.sample import Block, Sample
 
 _EM_STEPS = 200

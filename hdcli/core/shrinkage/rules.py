@@ -9,8 +9,9 @@ import numpy as np
 
 from hdcli.core.arrays import Bools, Floats
 from hdcli.core.blocks import spans
+from hdcli.core.median import median
 from hdcli.core.shrinkage import linear, thresholds
-from hdcli.core.shrinkage.fit import Fit, median
+from hdcli.core.shrinkage.fit import Fit
 from hdcli.core.shrinkage.sample import BLOCK_ROWS, Block, Sample
 from hdcli.core.workers import Workers
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import spans
-from hdcli.core.shrinkage.fit import Fit, Moved, median, weighted_center
+from hdcli.core.median import median
+from hdcli.core.shrinkage.fit import Fit, Moved, weighted_center
 from hdcli.core.shrinkage.sample import BLOCK_ROWS, Block, Sample
 
 _NORMAL_MAD = 0.6744897501960817
