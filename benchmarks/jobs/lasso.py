@@ -49,9 +49,7 @@ _LASSO = "{hd} lasso {table} --target y"
 
 def _largest_effects_agree(ours: Path, theirs: Path) -> None:
     """glmnet stops early, so the smallest coefficients may differ."""
-    first, second = (
-        pd.read_csv(folder / "coefficients.csv").iloc[:, 1].abs() for folder in (ours, theirs)
-    )
+    first, second = (pd.read_csv(folder / "coefficients.csv").iloc[:, 1].abs() for folder in (ours, theirs))
     np.testing.assert_allclose(first[1:].nlargest(10), second[1:].nlargest(10), rtol=0.01)
 
 

@@ -1,10 +1,13 @@
 """Beyond the memory budget: the same answers from a scratch file, or a refusal before the work."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 from hdcli.core.lasso import memory
 from hdcli.core.lasso.column_file import ColumnFile
+from hdcli.core.lasso.trainer import Trainer
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError
 from tests.lasso.support import FAMILIES, dense, run, sample, violation
@@ -104,3 +107,28 @@ def test_a_ridge_path_too_long_for_memory_is_refused_only_if_wanted(hd):
     flags = [write_matrix("data.csv", x, y=y), "--target", "y", "--l1-ratio", 0, "--memory", "64M"]
     assert "path table" in hd("lasso", *flags, "--out-dir", "out", code=2).said
     assert len(hd("lasso", *flags).table()) == 3001
+
+
+class Elsewhere(Workers):
+    """Sends the work through pickle, and keeps the names of scratch files, as a cluster does."""
+
+    def distribute(self, function, pieces, *shared, label=None):
+        return self.map(function, pieces, *pickle.loads(pickle.dumps(shared)))
+
+    def discard(self, scratch_file):
+        if not self.scratch:
+            super().discard(scratch_file)
+
+
+@pytest.mark.parametrize("shares_scratch", [False, True])
+def test_splits_of_a_filed_design_run_elsewhere(tmp_path, monkeypatch, shares_scratch):
+    x, y = sample(90, 6000)
+    options = {"lambda_": 1, "p_values": True, "splits": 3}
+    here = run(x, y, **options).table("selection")
+    monkeypatch.setattr(
+        Trainer, "_cached", lambda _, design, room, workers: design.cached(np.float32, 0, workers)
+    )
+    workers = Elsewhere(cluster="somewhere", scratch=str(tmp_path) if shares_scratch else None)
+    there = run(x, y, workers=workers, **options).table("selection")
+    np.testing.assert_allclose(there["p_adjusted"], here["p_adjusted"])
+    assert bool(list(tmp_path.iterdir())) == shares_scratch

@@ -1,12 +1,18 @@
 """Folds, the choice of lambda, and p-values."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
+from hdcli.core.lasso.arrays import plain_problem
+from hdcli.core.lasso.families import FAMILIES
 from hdcli.core.lasso.folds import shuffled
+from hdcli.core.lasso.memory import Allowance
 from hdcli.core.lasso.outcome import Curve
+from hdcli.core.lasso.wald import wald_p_values
 from hdcli.core.workers import Workers
 from hdcli.errors import InputError
 from tests.lasso.support import dense, run, sample
@@ -159,3 +165,20 @@ def test_splitting_finds_the_planted_features_alone(family):
     assert table["frequency"].sum() <= 20
     threaded = run(x, y, workers=Workers(threads=2), **options).table("selection")
     np.testing.assert_allclose(threaded["p_adjusted"], table["p_adjusted"])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+def test_a_duplicated_feature_spoils_only_its_own_test(family):
+    x, y = sample(120, 5, family)
+    rows, allowance = np.arange(120), Allowance(1e9, Workers())
+    problem = replace(plain_problem(np.column_stack([x, 3 - 2 * x[:, 0]]), 1.0 * y), family=FAMILIES[family])
+    twice, once = (wald_p_values(problem, rows, np.arange(count), allowance) for count in (6, 5))
+    assert np.isnan(twice[[0, 5]]).all()
+    np.testing.assert_allclose(twice[1:5], once[1:], rtol=1e-6)
+
+
+def test_an_outlying_target_and_an_infinite_coefficient_are_named():
+    x, y = sample(40, 3)
+    assert any("holds 97% of the variance" in each for each in run(x, np.r_[1e6, y[1:]]).notices)
+    x[:, 0], classes = np.arange(40) < 8, (np.arange(40) < 8) | (np.arange(40) % 2 == 0)
+    assert any("no finite value" in each for each in run(x, classes, lambda_=0).notices)

@@ -15,6 +15,7 @@ from hdcli.options.lasso import LassoOptions
 from hdcli.tables.matrix import Matrix
 
 _RARE_CLASS = 8
+_FEWEST_ROWS_FOR_AN_OUTLIER = 10
 
 
 def input_notices(matrix: Matrix, problem: Problem, plan: Plan, options: LassoOptions) -> Iterator[str]:
@@ -27,7 +28,12 @@ def input_notices(matrix: Matrix, problem: Problem, plan: Plan, options: LassoOp
         if rarest < _RARE_CLASS:
             yield f"The rarest class of {name} has only {counted(rarest, 'row')}, so what is said of it is uncertain"
     elif options.family is None and (y == np.rint(y)).all() and len(np.unique(y)) <= min(6, y.size / 5):
-        yield f"{name} has only a few whole values, taken as amounts; for classes use --family multinomial"
+        yield f"{name} has only a few whole values, taken as amounts; see --family multinomial and poisson"
+    elif problem.is_gaussian and y.size >= _FEWEST_ROWS_FOR_AN_OUTLIER:
+        squares = (y[0] - y.mean()) ** 2
+        if (share := squares.max() / squares.sum()) > 0.8:
+            place = matrix.place(problem.rows[squares.argmax()])
+            yield f"{place} holds {share:.0%} of the variance of {name}, so it decides the fit; check its value"
     is_shuffled = options.is_validated and not (options.fold_column or options.cv_groups)
     is_shuffled &= not (plan.folds and plan.folds.forward)
     if is_shuffled and not problem.family.has_classes and any(serial_dependence(matrix)):
@@ -61,14 +67,17 @@ def fit_notices(
             yield "The classes are separable, so the error falls to the path's end and probabilities are extreme"
         else:
             yield "The error is least at the path's smallest lambda, so the penalty may not be helping"
-    elif not problem.is_gaussian and problem.covariates.size and _is_certain(problem, eta):
-        yield "Some fitted values are at their limit; a level of a --keep column may have only one outcome"
+    elif not problem.is_gaussian and _is_certain(problem, eta):
+        if options.lambda_ == 0 or options.relax:
+            yield "Some fitted values are at their limit, so unpenalised coefficients may have no finite value"
+        elif problem.covariates.size:
+            yield "Some fitted values are at their limit; a level of a --keep column may have only one outcome"
     if options.l1_budget and regression.l1_norm < options.l1_budget * (1 - 1e-6):
         yield f"--l1-budget does not bind: with next to no penalty the norm is {regression.l1_norm:.6g}"
     if regression.splits and regression.splits.n_untestable:
         yield (
-            f"In {regression.splits.n_untestable} of {options.splits} splits the selected features had no unique "
-            "finite fit (collinear, or separating the classes), which counts as p = 1"
+            f"In {regression.splits.n_untestable} of {options.splits} splits some selected features had no unique "
+            "finite estimate (duplicates, collinear, or separating the classes), which counts as p = 1 for them"
         )
 
 

@@ -115,7 +115,8 @@ class PathFitter(Fitter):
 
     def finish(self, setting: float, gamma: float | None, start: Path) -> Fits:
         self.tracer.resume(start, setting)
-        self.training = self.tracer.sharpen()
+        self.training = self.training.exact()  # first, so that nothing holds the rounded design
+        self.tracer.sharpen(self.training)
         lambdas = np.array([setting])
         path = self.tracer.follow(lambdas, FINAL_TOLERANCE)
         return self._relaxed(path, lambdas, () if gamma is None else (gamma,), FINAL_TOLERANCE)

@@ -8,7 +8,7 @@ from hdcli.core.workers import Workers
 # A budget that the libraries alone exceed cannot be kept, but small problems should still run under it.
 _LEAST_BYTES = 48 * 2**20
 # The budget's reserve for blocks in flight, which are counted here fit by fit.
-_BLOCK_RESERVE = 40 * 2**20
+_BLOCK_RESERVE = 30 * 2**20
 _LEAST_ROOM = 8 * 2**20
 LEAST_FACTOR_BYTES = 12 * 2**20
 

@@ -46,7 +46,7 @@ class Splits:
     frequencies: Floats  # (p,) the share of splits that selected each feature
     p_values: Floats | None  # (p,) adjusted for the family-wise error
     most: int  # features that a split may select
-    n_untestable: int  # splits whose second half had no unique fit
+    n_untestable: int  # splits in which some selected feature had no unique estimate
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

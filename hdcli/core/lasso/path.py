@@ -80,7 +80,7 @@ class Tracer:
             path, residuals = self._solve(batch, tolerance, most)
             if path.violations.max() > tolerance and self.training.design.is_rounded:
                 self._solver.restart(self._before)
-                self.sharpen()
+                self.sharpen(self.training.exact())
                 continue
             path, newly_missed = self._checked(path, residuals, batch, tolerance)
             missed = newly_missed if len(path.violations) else np.union1d(missed, newly_missed)
@@ -113,17 +113,15 @@ class Tracer:
         if training.design.is_rounded:
             unit = (training.norm * np.minimum(training.factors, 1))[self._penalised].min(initial=1.0)
             if training.rounded_noise(self._solver.point.b, self._residual_size()) > allowed * unit:
-                self.sharpen()
+                self.sharpen(self.training.exact())
 
-    def sharpen(self) -> Training:
+    def sharpen(self, exact: Training) -> None:
         """Go on in full precision."""
         solver = self._solver
-        vars(solver).pop("columns")  # frees the rounded ones first
-        self.training = solver.training = self.training.exact()
+        self.training = solver.training = exact
         solver.most_drift = 0
         solver.focus(solver.ids)
         solver.restart(solver.point.b)
-        return self.training
 
     def violation(self, path: Path, penalty: float) -> float:
         """Of a ridge solution that was found some other way."""

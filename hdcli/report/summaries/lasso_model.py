@@ -14,6 +14,8 @@ def scores_line(scalars: Mapping[str, Any], prefix: str) -> str:
     names = {"error": error_name(scalars["family"]), "r2": "R²", "accuracy": "accuracy", "auc": "AUC"}
     if scalars["family"] == "poisson":
         names["deviance_explained"] = "share explained"
+    if not scalars["n_nonzero"]:  # the folds' intercepts alone would rank the rows, and wrongly
+        del names["auc"]
     return ", ".join(
         f"{name} {number(scalars[prefix + key], 3)}" for key, name in names.items() if prefix + key in scalars
     )
