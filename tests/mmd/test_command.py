@@ -226,3 +226,9 @@ def test_the_figure_of_several_groups_has_every_pair(hd, tmp_path):
     table = hd("mmd-test", KHAN, "--group", "tumor", "--plot", "out.svg", "--color", "tumor").table()
     drawing = (tmp_path / "out.svg").read_text()
     assert all(f">{value:.2g}*<" in drawing for value in table.mmd2) and ">tumor<" in drawing
+
+
+@pytest.mark.parametrize("command", ["mmd-test", "feature-test"])
+def test_more_samples_than_memory_can_index_are_refused(hd, command):
+    np.save("m.npy", np.arange(600_000.0).reshape(-1, 2) % 4)
+    assert "300,000 samples needs" in hd(command, "m.npy", "--group", "1", "--memory", "100M", code=2).said

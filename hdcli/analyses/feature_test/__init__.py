@@ -17,7 +17,7 @@ from hdcli.analyses.result import Result
 from hdcli.core.arrays import Texts
 from hdcli.core.blocks import Subset
 from hdcli.core.feature_tests.design import Design
-from hdcli.core.feature_tests.run import FeatureTests, max_t_plan, run_tests
+from hdcli.core.feature_tests.run import FeatureTests, max_t_plan, require_whole_columns, run_tests
 from hdcli.core.moments import column_moments
 from hdcli.core.p_values import PValues
 from hdcli.core.preparation import most_variable
@@ -45,6 +45,7 @@ class FeatureTestDetails:
 def feature_test(data: Data, options: FeatureTestOptions, reading: MatrixOptions, workers: Workers) -> Result:
     dataset = load(data, reading, workers, gaps=Gaps(keep=True), named=options.named)
     matrix = dataset.matrix
+    require_whole_columns(matrix.shape[0], workers)
     compared = comparison(matrix, options, workers)
     design, kept = compared.design, most_variable(dataset.moments, reading.top_variable)
     plan = (

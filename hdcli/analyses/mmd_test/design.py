@@ -22,6 +22,8 @@ from hdcli.tables.formats import Data
 from hdcli.tables.matrix import Matrix, stack
 from hdcli.tables.read_matrix import read_matrix
 
+_ROW_BYTES = 200  # for dealing the rows into bins, or for finding those that two inputs share
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Comparison:
@@ -49,10 +51,15 @@ def load_groups(
         )
     else:
         dataset = load(data, reading, workers, gaps=Gaps(), named=[options.group, options.strata])
+        _require_rows(dataset.matrix.shape[0], workers)
         groups = groups_of(dataset.matrix, options.group, reference=options.reference)
     if options.paired and options.strata is None and reading.missing == "drop-rows":
         raise InputError("--missing drop-rows would shift the pairs of --paired; name them with --strata COL")
     return dataset, groups
+
+
+def _require_rows(n_rows: int, workers: Workers) -> None:
+    workers.require(_ROW_BYTES * n_rows, f"Comparing {n_rows:,} samples")
 
 
 def _two_inputs(
@@ -61,6 +68,7 @@ def _two_inputs(
     """Missing cells and every later step are settled on the pooled rows, which keeps the test's level."""
     named = [] if strata is None else [strata]
     first, second = (read_matrix(each, reading, workers, named=named) for each in inputs)
+    _require_rows(first.shape[0] + second.shape[0], workers)
     if first.name == second.name:
         first, second = replace(first, name=f"{first.name} (A)"), replace(second, name=f"{second.name} (B)")
     dataset = settle(stack([first, second]), reading, workers, gaps=Gaps(), named=named)

@@ -37,6 +37,7 @@ def column_means(data: Data, options: ShrinkOptions, reading: MatrixOptions, wor
     groups: Coded | None = None
     parts, moments = [matrix], [dataset.moments]
     if options.by is not None:
+        workers.require(32 * matrix.shape[0], f"Grouping {matrix.shape[0]:,} samples")
         found = levels(matrix, options.by)
         if lone := [name for name, size in zip(found.names, found.sizes, strict=True) if size < 2]:
             raise InputError(

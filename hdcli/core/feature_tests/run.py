@@ -60,6 +60,10 @@ def run_tests(source: Source, design: Design, test: str, workers: Workers) -> Fe
     return FeatureTests(effect, se, statistic, PValues.from_log10(log10_p))
 
 
+def require_whole_columns(n_rows: int, workers: Workers) -> None:
+    workers.require(8 * _COPIES * workers.threads * n_rows, f"Testing features of {n_rows:,} samples")
+
+
 def max_t_plan(design: Design, permutations: int, seed: int, workers: Workers) -> Relabellings:
     plan = design.plan(permutations, seed)
     n_bytes = 2 * plan.count * (len(design.basis) * design.arrangement_type.itemsize + 500)
