@@ -71,7 +71,7 @@ def _dominance(matrix: Matrix, moments: Moments, workers: Workers) -> Iterator[s
     if p > 2 and share > _DOMINANT_SHARE:
         yield (
             f"Feature {quoted(matrix.features[column])} holds {share:.0%} of the variance; "
-            "if it is not a measurement like the others, --exclude it"
+            "if it is no measurement, --exclude it"
         )
     elif n > 4 and p > 2:
         squares = _row_squares(matrix.source, moments, workers)
