@@ -28,13 +28,13 @@ File = Annotated[str, Argument(metavar="FILE", help="The input table, or - for s
 
 
 def command(
-    *, examples: Sequence[str], figure: bool = True, figure_only: bool = False
+    *, examples: Sequence[str], figure: bool = True, color: bool = True, figure_only: bool = False
 ) -> Callable[[Callable[..., "Result"]], PanelledCommand]:
     """Declare a command.
 
     The function's parameters are `Argument`s, `Options` groups, whose fields become flags, and `workers`.
-    Its docstring is the help. With `figure` it takes --plot and --color; with `figure_only`, -o names
-    the figure.
+    Its docstring is the help. With `figure` it takes --plot, and with `color` also --color; with
+    `figure_only`, -o names the figure.
     """
 
     def declare(analyse: Callable[..., "Result"]) -> PanelledCommand:
@@ -69,6 +69,8 @@ def command(
         flags: dict[str, click.Parameter] = {}
         for group in [*groups.values(), *shared]:  # a command may word a shared flag its own way
             flags |= {each.name: _flag(each, group) for each in fields(group) if each.name not in flags}
+        if not color:
+            del flags["color"]
         described = [get_args(each.annotation)[1] for each in parameters if each.name not in groups]
         return PanelledCommand(
             analyse.__name__.replace("_", "-"),

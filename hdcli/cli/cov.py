@@ -14,7 +14,8 @@ if TYPE_CHECKING:
         "hd cov sample_data/khan.csv --top-variable 200 -o cov.csv",
         "hd cov sample_data/khan.csv --top-variable 200 --precision -o inverse.csv",
         "hd cov sample_data/khan_test.csv --top-variable 50 --method ledoit-wolf",
-    ]
+    ],
+    color=False,
 )
 def cov(file: File, options: CovOptions, reading: MatrixOptions, workers: "Workers") -> "Result":
     """Estimate a covariance matrix that can be inverted.

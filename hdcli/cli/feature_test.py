@@ -15,7 +15,8 @@ if TYPE_CHECKING:
         "hd feature-test sample_data/khan.csv --group tumor --where tumor!=BL --where tumor!=NB --reference RMS",
         "hd feature-test sample_data/khan.csv --group tumor --test wilcoxon --method maxt",
         "hd feature-test sample_data/khan.csv --target g0001 --covariates tumor --plot volcano.png",
-    ]
+    ],
+    color=False,
 )
 def feature_test(
     file: File, options: FeatureTestOptions, reading: MatrixOptions, workers: "Workers"

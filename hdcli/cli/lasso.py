@@ -14,7 +14,8 @@ if TYPE_CHECKING:
         "hd lasso sample_data/khan.csv --target g0001 --plot lasso.png",
         "hd lasso sample_data/khan.csv --target tumor --save-model tumor.hdmodel",
         "hd lasso sample_data/hitters.csv --target Salary --missing drop-rows --keep Division --p-values",
-    ]
+    ],
+    color=False,
 )
 def lasso(file: File, options: LassoOptions, reading: MatrixOptions, workers: "Workers") -> "Result":
     """Predict a column from few of many features: lasso, elastic net, ridge.

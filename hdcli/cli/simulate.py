@@ -14,7 +14,8 @@ if TYPE_CHECKING:
         "hd simulate spike -n 60 -p 2000 --plot spike.png",
         "hd simulate stein -p 10 --signal 0,10,40",
         "hd simulate lasso -n 50,100,200 -p 500 --sparsity 5",
-    ]
+    ],
+    color=False,
 )
 def simulate(
     kind: Annotated[Kind, Argument(metavar="KIND", help="geometry, spike, stein or lasso.")],

@@ -180,7 +180,7 @@ def test_notices_where_t_tests_fail(hd):
         ("--group two --method maxt --permutations 10", "cannot reach"),
         ("--group two --mu 1", "one sample"),
         ("--group visit --rows 2", "replicates"),
-        ("--group two --plot v.png --color batch", "leave out --color"),
+        ("--group two --plot v.png --color batch", "No such option '--color'"),
     ],
 )
 def test_refusals(hd, flags, words):

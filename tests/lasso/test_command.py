@@ -56,7 +56,7 @@ def test_tables_and_record(hd, table):
         ("--target y --cv-time site", "--cv-forward"),
         ("--target y --cv-groups site --p-values", "independent rows"),
         ("--target y --rows 2 --family gaussian", "too few"),
-        ("--target y --plot a.png --color site", "--color does not apply"),
+        ("--target y --plot a.png --color site", "No such option '--color'"),
     ],
 )
 def test_refusals(hd, table, flags, message):
