@@ -102,6 +102,17 @@ def test_what_cannot_stream_is_refused_before_the_work(monkeypatch, shape, optio
         run(*sample(*shape), workers=Workers(memory=SMALL_BUDGET), **options)
 
 
+def test_too_many_rows_and_classes_are_refused_before_they_are_coded(monkeypatch):
+    monkeypatch.delattr("hdcli.analyses.lasso.target.Target.coded")
+    with pytest.raises(InputError, match="4,000 rows and 500 classes needs"):
+        run(
+            sample(4000, 2)[0],
+            np.arange(4000) % 500,
+            family="multinomial",
+            workers=Workers(memory=SMALL_BUDGET),
+        )
+
+
 def test_a_ridge_path_too_long_for_memory_is_refused_only_if_wanted(hd):
     x, y = sample(12, 3000)
     flags = [write_matrix("data.csv", x, y=y), "--target", "y", "--l1-ratio", 0, "--memory", "64M"]

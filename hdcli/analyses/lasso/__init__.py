@@ -16,6 +16,7 @@ from hdcli.analyses.loading import Dataset, load
 from hdcli.analyses.missing import Gaps
 from hdcli.analyses.result import Result
 from hdcli.core.arrays import Floats
+from hdcli.core.lasso.memory import require_rows
 from hdcli.core.lasso.outcome import PATH_TOLERANCE, REPORTED_TOLERANCE, NothingToFit, Regression
 from hdcli.core.lasso.plan import GAMMAS, Method, Plan, Splitting
 from hdcli.core.lasso.problem import Problem
@@ -46,8 +47,9 @@ def lasso(data: Data, options: LassoOptions, reading: MatrixOptions, workers: Wo
     dataset = load(data, reading, workers, gaps=Gaps(fill=True), named=options.named_columns, indicators=True)
     matrix = dataset.matrix
     _refuse_double_roles(matrix, options)
+    require_rows(1, matrix.shape[0], workers)
     weights = inputs.read_weights(matrix, options.weights)
-    target, y = read_target(matrix, name, options.family, np.flatnonzero(weights))
+    target, y = read_target(matrix, name, options.family, np.flatnonzero(weights), workers)
     covariates = tuple(inputs.Covariate.of(matrix, column) for column in options.keep)
     problem = Problem(
         source=matrix.source,

@@ -8,6 +8,8 @@ import numpy as np
 from hdcli.analyses.groups import levels
 from hdcli.core.arrays import Floats, Ints
 from hdcli.core.lasso.families import FAMILIES, Family
+from hdcli.core.lasso.memory import require_rows
+from hdcli.core.workers import Workers
 from hdcli.errors import InputError, counted, listed, quoted
 from hdcli.tables.matrix import Matrix
 
@@ -77,10 +79,17 @@ def _area_under_curve(y: Floats, score: Floats, weights: Floats) -> float:
     return float(positive @ (np.cumsum(negative) - negative / 2) / pairs) if pairs else np.nan
 
 
-def read_target(matrix: Matrix, column: str, family: str | None, rows: Ints) -> tuple[Target, Floats]:
+def read_target(
+    matrix: Matrix, column: str, family: str | None, rows: Ints, workers: Workers
+) -> tuple[Target, Floats]:
     """The target and its coding. Only `rows`, which have weight, decide what it is."""
     place = f"{matrix.name}, column {quoted(column)}"
     numbers = matrix.numbers(column) if matrix.is_numeric(column) else None
+    if numbers is not None and (counting := numbers[rows]).min() < counting.max():
+        has_more_than_two = ((counting > counting.min()) & (counting < counting.max())).any()
+        if family in ("gaussian", "poisson") or (family is None and has_more_than_two):
+            _check_numbers(matrix, column, family or "gaussian", numbers)
+            return Target(column, FAMILIES[family or "gaussian"]), numbers[None]
     if numbers is None:
         groups = levels(matrix, column)
         names, codes = np.array(groups.names, dtype=object), groups.codes
@@ -90,13 +99,9 @@ def read_target(matrix: Matrix, column: str, family: str | None, rows: Ints) -> 
     present = np.unique(codes[rows])
     if len(present) < 2:
         raise InputError(f"{place}: every row is {quoted(names[present[0]])}, so there is nothing to predict")
-    if family is None:
-        family = "binomial" if len(present) == 2 else "multinomial" if numbers is None else "gaussian"
+    family = family or ("binomial" if len(present) == 2 else "multinomial")
     if not FAMILIES[family].has_classes:
-        if numbers is None:
-            raise InputError(f"{place} holds text ({listed(names, 3)}), but --family {family} needs numbers")
-        _check_numbers(matrix, column, family, numbers)
-        return Target(column, FAMILIES[family]), numbers[None]
+        raise InputError(f"{place} holds text ({listed(names, 3)}), but --family {family} needs numbers")
     classes = tuple(names[code] for code in present)
     if family == "binomial" and len(classes) > 2:
         raise InputError(
@@ -108,6 +113,7 @@ def read_target(matrix: Matrix, column: str, family: str | None, rows: Ints) -> 
             f"{place} has {len(classes):,} different values in {counted(len(rows), 'row')} "
             f"({listed(classes, 3)}), too many for classes; --target needs numbers or a few classes"
         )
+    require_rows(len(classes) if family == "multinomial" else 1, len(codes), workers)
     target = Target(column, FAMILIES[family], classes)
     return target, target.coded(np.minimum(np.searchsorted(present, codes), len(classes) - 1))
 

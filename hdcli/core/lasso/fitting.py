@@ -88,18 +88,17 @@ def _method_bytes(problem: Problem, plan: Plan) -> tuple[float, str]:
     """What one fit must hold beyond the solver's vectors, and what that is."""
     n, p = problem.source.shape
     p = min(p, problem.recipe.top_variable or p)
+    path_bytes = 8 * PATH_LENGTH * len(problem.y)  # of one feature
+    # Blends are held on two scales and for all rows too. A path meets about 3 n features.
+    blends = 3 * len(plan.method.gammas) * path_bytes * min(p, 3 * n)
+    if problem.l1_ratio == 0 and problem.nonnegative and p > n:  # no closed form, and half of all are used
+        return ridge.working_bytes(n, p) + 1.5 * path_bytes * p, "Non-negative ridge regression"
     if problem.l1_ratio == 0 or plan.method.adaptive:
-        if (
-            problem.nonnegative and problem.l1_ratio == 0 and p > n
-        ):  # no closed form, and half of all are used
-            return ridge.working_bytes(n, p) + 12 * PATH_LENGTH * p * len(
-                problem.y
-            ), "Non-negative ridge regression"
-        return ridge.working_bytes(n, p), "Ridge regression's Gram matrix"
+        return ridge.working_bytes(n, p) + blends, "Ridge regression's Gram matrix"
     if plan.method.best_subset:
         size = min(int(plan.setting or 10), p)
         return search_bytes(size, min(n, 2 * p), p), f"A subset of {size:,} features"
-    return 0, "The fit"
+    return blends, "The fit"
 
 
 def _whole_fitter(trainer: Trainer, method: Method) -> Fitter:

@@ -11,6 +11,7 @@ _LEAST_BYTES = 48 * 2**20
 _BLOCK_RESERVE = 30 * 2**20
 _LEAST_ROOM = 8 * 2**20
 LEAST_FACTOR_BYTES = 12 * 2**20
+COMPRESSED_ROW_BYTES = 48  # that a fit on a Gram matrix takes for each sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +26,26 @@ class Allowance:
             self.workers.require(n_bytes - self.room + self.workers.spare_memory, purpose)
 
 
+def _beside(held: float, n_outputs: int, n: int, workers: Workers) -> float:
+    """What is left beside this, the problem's vectors, and what the allocator keeps of reading them."""
+    reserve = min(_BLOCK_RESERVE, workers.memory // 7)
+    return max(workers.spare_memory + reserve - held - 8 * n * (14 + n_outputs), _LEAST_BYTES)
+
+
 def available_bytes(problem: Problem, workers: Workers) -> float:
-    """What is left beside the problem itself and its standardisation."""
+    """For the fits, and what they share."""
     n, p = problem.source.shape
-    held = 8 * n * p * problem.source.in_memory + problem.label_bytes + 2 * problem.covariates.nbytes
-    held += 8 * (n * (4 + len(problem.y)) + 20 * p)
-    return max(workers.spare_memory + min(_BLOCK_RESERVE, workers.memory // 7) - held, _LEAST_BYTES)
+    held = (
+        8 * n * p * problem.source.in_memory + problem.label_bytes + 2 * problem.covariates.nbytes + 160 * p
+    )
+    return _beside(held, len(problem.y), n, workers)
+
+
+def require_rows(n_outputs: int, n: int, workers: Workers) -> None:
+    """Refuse what no fit could hold, before even the target is in memory."""
+    least = COMPRESSED_ROW_BYTES * n if n_outputs == 1 else vector_bytes(n_outputs, n, 0)
+    classes = f" and {n_outputs:,} classes" * (n_outputs > 1)
+    Allowance(_beside(0, n_outputs, n, workers), workers).require(least, f"A fit of {n:,} rows{classes}")
 
 
 def factor_bytes(size: int) -> int:
@@ -41,7 +56,7 @@ def factor_bytes(size: int) -> int:
 def vector_bytes(n_outputs: int, n: int, p: int) -> int:
     """What a fit cannot do without: some vectors along each side of its design, a block and a small factor."""
     factor = min(LEAST_FACTOR_BYTES, factor_bytes(n_outputs * min(n, p)))
-    return 8 * (n * (4 + 10 * n_outputs) + 12 * p) + min(2**22, 16 * n * p) + factor
+    return 8 * (n * (5 + 12 * n_outputs) + 12 * p) + min(2**22, 16 * n * p) + factor
 
 
 def shared_out(available: float, each: float, purpose: str, workers: Workers) -> tuple[Workers, Allowance]:

@@ -159,7 +159,7 @@ class Tracer:
         # In tall data a column's pull changes little as others enter, and a miss is dear.
         spare = spare + n_near if n > width else max(spare, min(n_near, spare * 3 // 2 + 100, spare + n // 4))
         if n <= width and not isinstance(training.design.cache, np.ndarray):  # the working set is a copy
-            most = int(training.allowance.room / (2 * n * (4 if training.design.is_rounded else 8)))
+            most = int(training.column_room / (n * (4 if training.design.is_rounded else 8)))
             spare = min(
                 spare, max(len(active) // 4 + 30, most - len(active) - len(missed) - len(training.free))
             )

@@ -69,7 +69,7 @@ class Solver:
             self._factor.renumber(numbers[self._factor.members])
         self.ids, self._all = ids, np.arange(len(ids) * k)
         vars(self).pop("columns", None)  # frees the old ones first
-        self.columns = training.design.columns(ids, training.allowance.room / 2, training.allowance.workers)
+        self.columns = training.design.columns(ids, training.column_room, training.allowance.workers)
         # A rounded design is no more exact than single-precision sums, which are twice as fast.
         self._dtype = self.columns.values.dtype if 1e-12 < self.null_loss < 1e12 else np.dtype(float)
         norm, factors = training.norm[ids], training.factors[ids]

@@ -10,7 +10,7 @@ from hdcli.core.arrays import Floats, Ints
 from hdcli.core.lasso.column_file import ColumnFile
 from hdcli.core.lasso.compression import Grams, compressed
 from hdcli.core.lasso.design import Design, standardised
-from hdcli.core.lasso.memory import available_bytes, shared_out, vector_bytes
+from hdcli.core.lasso.memory import COMPRESSED_ROW_BYTES, available_bytes, shared_out, vector_bytes
 from hdcli.core.lasso.problem import Problem
 from hdcli.core.lasso.training import Training
 from hdcli.core.workers import Workers
@@ -45,7 +45,7 @@ class Trainer:
             problem.is_gaussian and self._n_rows >= 1.5 * width and 36 * width**2 + extra[0] < available
         )
         if compresses:
-            each = 16 * width**2 + 48 * n + vector_bytes(1, width, width)
+            each = 16 * width**2 + COMPRESSED_ROW_BYTES * n + vector_bytes(1, width, width)
         else:
             each = vector_bytes(len(problem.y), n, width) + 40 * p * (not self._is_shared)
         self.workers, self._allowance = shared_out(available, each + extra[0], extra[1], workers)

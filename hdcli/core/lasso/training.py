@@ -75,6 +75,12 @@ class Training:
         return self.unrounded is not None
 
     @property
+    def column_room(self) -> float:
+        """For a copy of the working set. Short columns get more, as their residuals take little and reads cost much."""
+        width, n = self.design.shape
+        return self.allowance.room / 2 if n > width else self.allowance.room * 3 / 4 + 2**22
+
+    @property
     def free(self) -> Ints:
         """The unpenalised columns."""
         return self.ids[self.factors[self.ids] == 0]
