@@ -53,7 +53,7 @@ def job(name: str, command: str, what: str, file: Callable[[], Path], megabytes:
         inputs={"file": file},
         hd=f"{line} --memory {memory}",
         peers={"hd in memory": line},
-        target=None if "lasso" in command else 0.5,
+        target=0.5,
         most_megabytes=1.2 * megabytes,
         check=same_table,
     )
