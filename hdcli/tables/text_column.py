@@ -63,7 +63,15 @@ class TextColumn:
 
     @cached_property
     def n_distinct(self) -> int:
-        return names.count_distinct(self)
+        """Ids mostly differ in a few of their bytes already, which spares making and hashing their strings."""
+        sketches, done = np.empty(self.length, np.uint64), 0
+        for piece in self.pieces():
+            sketches[done : done + len(piece)] = _sketches(piece)
+            done += len(piece)
+        sketches.sort()
+        all_differ = (sketches[1:] != sketches[:-1]).all()
+        del sketches
+        return self.length if all_differ else names.count_distinct(self)
 
     @cached_property
     def n_empty(self) -> int:
@@ -91,6 +99,20 @@ class TextColumn:
             rows = np.flatnonzero(rows)
         wanted = self.take(positions(rows, self.length))
         return np.concatenate([arrow.to_texts(piece) for piece in wanted.pieces()])
+
+
+def _sketches(cells: arrow.Array) -> Ints:
+    """A mix of each text's first, middle and last 8 bytes. Equal texts get equal numbers."""
+    _, starts, ends = arrow.ranges(cells)
+    padded = bytes(arrow.string_bytes(cells)) + bytes(8)
+    words: Ints = np.ndarray(len(padded) - 7, "<u8", padded, strides=1)
+    lengths, starts = (ends - starts).astype(np.int64), starts - starts[:1]
+    own_bytes = np.array([256**count - 1 for count in range(9)], np.uint64)[np.minimum(lengths, 8)]
+    mixed, last = lengths.view(np.uint64), np.maximum(lengths - 8, 0)
+    for offset in (0, last // 2, last):
+        mixed = (mixed + (words[starts + offset] & own_bytes)) * np.uint64(0x9E3779B97F4A7C15)
+        mixed ^= mixed >> np.uint64(32)
+    return mixed
 
 
 class TextStore:

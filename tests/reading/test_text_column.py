@@ -42,3 +42,9 @@ def test_many_rows_with_long_ids_fit_a_small_budget(hd):
     frame.assign(x=np.arange(n) % 7, y=np.arange(n) % 5).to_csv("x.csv", index=False)
     hd("inspect", "x.csv", "--memory", "220M", "-o", "out.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet("out.parquet").iloc[:, :2], frame)
+
+
+@given(st.lists(st.text("ab", max_size=3).map(lambda text: text * 6) | st.text(max_size=20), max_size=12))
+def test_distinct_texts_are_counted_wherever_they_stand(texts):
+    texts += [f"{'x' * 10}{digit}{'x' * 40}" for digit in range(len(texts) % 3)]  # alike where a sketch looks
+    assert TextColumn.of(np.array(texts, dtype=object)).n_distinct == len(set(texts))
