@@ -1,5 +1,7 @@
 """Seeded inputs, made on first use and kept under .bench/data."""
 
+import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,6 +25,12 @@ def stored(name: str, write: Callable[[Path], object]) -> Callable[[], Path]:
         return target
 
     return path
+
+
+def converted(name: str, source: Callable[[], Path]) -> Callable[[], Path]:
+    """Another input, in the format that this name asks for."""
+    command = [sys.executable, "-m", "hdcli", "inspect"]
+    return stored(name, lambda path: subprocess.run([*command, source(), "-qo", path], check=True))
 
 
 def write_matrix(path: Path, values: np.ndarray, **labels: np.ndarray) -> None:

@@ -1,8 +1,6 @@
 """The other formats and shapes, in and out, from a small input to one of 100 million cells."""
 
 import bz2
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -10,18 +8,12 @@ import pyarrow.csv
 import pyarrow.feather
 import pyarrow.parquet
 
-from benchmarks.data import factor_matrix, factor_values, stored, write_columns, write_matrix
+from benchmarks.data import converted, factor_matrix, factor_values, stored, write_columns, write_matrix
 from benchmarks.harness import Job
 from benchmarks.jobs.reading import FREAD, POLARS, TALL, TEXT_PEERS, WIDE, parquet, read
 
 SMALL, SHEET = factor_matrix(100, 1000), factor_matrix(1000, 1000)
 PYTHON_PEERS = {"polars": POLARS}
-
-
-def converted(name, source):
-    return stored(
-        name, lambda path: subprocess.run([sys.executable, "-m", "hdcli", "inspect", source(), "-qo", path])
-    )
 
 
 def counts(path):

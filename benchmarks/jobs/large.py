@@ -1,7 +1,5 @@
 """Inputs of over four times the memory budget, each beside the same command with all the memory it wants."""
 
-import subprocess
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,7 +7,7 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.parquet
 
-from benchmarks.data import factor_values, stored
+from benchmarks.data import converted, factor_values, stored
 from benchmarks.harness import Job
 from benchmarks.jobs.fdr import association_table
 
@@ -20,17 +18,13 @@ def matrix(shape: str, extension: str) -> Callable[[], Path]:
     """Features 1 and 2 serve as a target and a group."""
 
     def write(path: Path) -> None:
-        if extension == "npy":
-            values = factor_values(*SHAPES[shape], rank=5)
-            values[:, 0] = values[:, 2:12].sum(axis=1) + values[:, 0]
-            values[:, 1] = np.arange(len(values)) % 2
-            np.save(path, values.round(5, out=values))
-        else:
-            subprocess.run(
-                [sys.executable, "-m", "hdcli", "inspect", matrix(shape, "npy")(), "-qo", path], check=True
-            )
+        values = factor_values(*SHAPES[shape], rank=5)
+        values[:, 0] = values[:, 2:12].sum(axis=1) + values[:, 0]
+        values[:, 1] = np.arange(len(values)) % 2
+        np.save(path, values.round(5, out=values))
 
-    return stored(f"large-{shape}.{extension}", write)
+    array = stored(f"large-{shape}.npy", write)
+    return array if extension == "npy" else converted(f"large-{shape}.{extension}", array)
 
 
 def same_table(ours: Path, theirs: Path) -> None:

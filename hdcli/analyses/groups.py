@@ -9,6 +9,7 @@ import numpy as np
 
 from hdcli.core.arrays import Ints
 from hdcli.errors import InputError, counted, listed, quoted
+from hdcli.tables.gathering import Coding
 from hdcli.tables.matrix import Matrix
 
 
@@ -43,11 +44,13 @@ def levels(matrix: Matrix, column: str) -> Groups:
     The order of the rows has no say, so sorting a file never flips the sign of an effect.
     """
     cells = matrix.label(column)
-    composed = {cell: normalize("NFC", cell) for cell in set(cells)}  # macOS writes accents apart
-    names = sorted(set(composed.values()), key=_rank)
+    coding = Coding(len(cells))
+    for piece in cells.pieces():
+        coding.extend(piece.dictionary_encode())
+    composed = [normalize("NFC", cell) for cell in coding.positions]  # macOS writes accents apart
+    names = sorted(set(composed), key=_rank)
     position = {name: code for code, name in enumerate(names)}
-    code_of = {cell: position[name] for cell, name in composed.items()}
-    return Groups(tuple(names), np.fromiter(map(code_of.__getitem__, cells), int, len(cells)))
+    return Groups(tuple(names), np.array([position[name] for name in composed], int)[coding.codes.values])
 
 
 def groups_of(matrix: Matrix, column: str, *, reference: str | None = None, min_rows: int = 2) -> Groups:

@@ -6,6 +6,7 @@ import numpy as np
 
 from hdcli.core.arrays import Floats
 from hdcli.core.blocks import Source, long_side_blocks
+from hdcli.core.median import median
 from hdcli.core.moments import Moments
 from hdcli.core.workers import Workers
 from hdcli.errors import counted, listed, quoted
@@ -53,9 +54,7 @@ def serial_dependence(matrix: Matrix) -> Iterator[str]:
     varying = (np.ptp(block, axis=0) > 0) & (squares > 0)
     if varying.any():
         # One minus half of von Neumann's ratio: about N(0, 1/n) for independent rows, near 1 for a trend.
-        correlation = np.median(
-            1 - (np.diff(block, axis=0) ** 2).sum(axis=0)[varying] / (2 * squares[varying])
-        )
+        correlation = median(1 - (np.diff(block, axis=0) ** 2).sum(axis=0)[varying] / (2 * squares[varying]))
         if correlation > min(0.8, max(0.3, 3 / np.sqrt(n))):
             yield (
                 f"Each row of {matrix.name} resembles the one before (lag-1 correlation {correlation:.2f}), "
@@ -111,4 +110,4 @@ def _looks_like_counts(block: Floats) -> bool:
         return False
     if values.min() < 0 or values.max() < 100 or (values != np.rint(values)).any():
         return False
-    return bool(values.max() > 20 * np.median(values))
+    return bool(values.max() > 20 * median(values))

@@ -39,9 +39,10 @@ def slab_source(files: dict[str, Any], fields: Fields, workers: Workers) -> Sour
     ]
     heights, width = [n_rows for _, _, n_rows in groups], len(fields.stored_columns)
     read_by_columns = sum(heights) <= width and not fields.lists
-    if not width or names.repeated(fields.names) or not workers.share({file for file, _, _ in groups}):
+    fits = read_by_columns or 8 * max(heights) * width <= _KEPT_BYTES // 2
+    if not (width and fits) or names.repeated(fields.names):
         return None
-    if not read_by_columns and 8 * max(heights) * width > _KEPT_BYTES // 2:
+    if not workers.share({file for file, _, _ in groups}):
         return None
 
     def band(file: SharedFile, group: int, n_rows: int) -> Source:

@@ -13,6 +13,7 @@ from hdcli.analyses.pca.fit import Fit, by_svd, component_names
 from hdcli.analyses.pca.labels import Tracked, tracked_labels
 from hdcli.analyses.pca.projection import Projection, empty_rows, table_sizes
 from hdcli.analyses.result import Result
+from hdcli.core.median import median
 from hdcli.core.moments import Moments
 from hdcli.core.pca.projection import whitening
 from hdcli.core.pca.trust import Trust, trust
@@ -208,7 +209,7 @@ def _advice(details: PcaDetails, moments: Moments) -> Iterator[str]:
     if not options.scale:
         squares = np.where(projection.preparation.constant, 0.0, moments.squares[projection.preparation.kept])
         top = squares.max()
-        if top > squares.sum() / 2 and top > _OUTSIZED_VARIANCE * np.median(squares[squares > 0]):
+        if top > squares.sum() / 2 and top > _OUTSIZED_VARIANCE * median(squares[squares > 0]):
             largest = quoted(projection.matrix.features[squares.argmax()])
             yield f"Components follow the features of largest spread, such as {largest}; if units differ, use --scale"
         elif options.rank_rule == "noise" and details.obstacle == "unequal features" and details.choice.count:
